@@ -1,0 +1,1 @@
+//! OpenClaw's side: its configuration, its paths, its legacy files and its SQLite database.

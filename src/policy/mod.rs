@@ -1,0 +1,5 @@
+//! OpenClaw's rules as pure functions. Whatever depends on the time takes it as an argument.
+
+mod class;
+
+pub use class::{KeyClass, Kind, ResetType};

@@ -1,0 +1,50 @@
+//! Times. Everywhere in this crate they are milliseconds since the Unix epoch.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+/// One minute.
+pub const MINUTE_MS: i64 = 60_000;
+/// One hour.
+pub const HOUR_MS: i64 = 60 * MINUTE_MS;
+/// 24 hours.
+pub const DAY_MS: i64 = 24 * HOUR_MS;
+
+/// The last instant with a four-digit year.
+const LATEST_MS: i64 = 253_402_300_799_999;
+
+/// The system clock.
+pub fn now_ms() -> i64 {
+    to_ms(SystemTime::now())
+}
+
+pub(crate) fn to_ms(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
+/// Formats as `2026-01-02T03:04:05.678Z`, clamped to the years 1970 to 9999.
+pub fn to_iso(at_ms: i64) -> String {
+    let at = OffsetDateTime::UNIX_EPOCH + time::Duration::milliseconds(at_ms.clamp(0, LATEST_MS));
+    let (hour, minute, second, milli) = at.to_hms_milli();
+    format!("{}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z", at.date())
+}
+
+/// Reads an RFC 3339 time.
+pub fn from_iso(text: &str) -> Option<i64> {
+    let at = OffsetDateTime::parse(text, &Rfc3339).ok()?;
+    (at.unix_timestamp_nanos() / 1_000_000).try_into().ok()
+}
+
+/// Formats for a file name, as `2026-01-02T03-04-05.678Z`.
+pub(crate) fn to_stamp(at_ms: i64) -> String {
+    to_iso(at_ms).replace(':', "-")
+}
+
+/// Reads the stamp that `text` starts with. Its milliseconds are optional.
+pub(crate) fn from_stamp(text: &str) -> Option<i64> {
+    let (date, time) = text[..=text.find('Z')?].split_once('T')?;
+    from_iso(&format!("{date}T{}", time.replace('-', ":")))
+}

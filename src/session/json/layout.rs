@@ -1,0 +1,65 @@
+//! Changes the white space of valid JSON and nothing else, so numbers keep their spelling.
+
+use super::scan::{is_space, string_end};
+
+/// Past this depth lines are indented no further, which keeps the output linear in the input.
+const MAX_INDENT_LEVELS: usize = 64;
+
+/// Each string whole, and every other byte that is not white space by itself.
+fn tokens(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        text = &text[text.iter().position(|&byte| !is_space(byte))?..];
+        let len = if text[0] == b'"' { string_end(text, 0).ok()? } else { 1 };
+        let (token, rest) = text.split_at(len);
+        text = rest;
+        Some(token)
+    })
+}
+
+pub(crate) fn has_control_bytes(text: &[u8]) -> bool {
+    // No early exit, so that the loop is vectorised.
+    text.iter().fold(false, |found, &byte| found | (byte < b' '))
+}
+
+/// Appends `text` without white space. Raw control characters, which strict parsers refuse,
+/// become the escapes that mean the same.
+pub(crate) fn write_compact(text: &[u8], out: &mut Vec<u8>) {
+    for token in tokens(text) {
+        match token {
+            [byte] => out.push(*byte),
+            string if !has_control_bytes(string) => out.extend_from_slice(string),
+            string => string.iter().for_each(|&byte| match byte {
+                ..b' ' => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
+                _ => out.push(byte),
+            }),
+        }
+    }
+}
+
+/// Appends `text` indented by two, as JavaScript does, for a value that stands `depth` deep.
+pub(crate) fn write_indented(text: &[u8], mut depth: usize, out: &mut Vec<u8>) {
+    let new_line = |out: &mut Vec<u8>, depth: usize| {
+        out.push(b'\n');
+        out.resize(out.len() + 2 * depth.min(MAX_INDENT_LEVELS), b' ');
+    };
+    let mut tokens = tokens(text).peekable();
+    while let Some(token) = tokens.next() {
+        if matches!(token, b"}" | b"]") {
+            depth = depth.saturating_sub(1);
+            new_line(out, depth);
+        }
+        out.extend_from_slice(token);
+        match token {
+            b"{" | b"[" => match tokens.next_if(|next| matches!(*next, b"}" | b"]")) {
+                Some(closer) => out.extend_from_slice(closer),
+                None => {
+                    depth += 1;
+                    new_line(out, depth);
+                }
+            },
+            b"," => new_line(out, depth),
+            b":" => out.push(b' '),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! JSON read in place, as leniently as JavaScript reads it.
+//!
+//! `serde_json` refuses lone surrogates, invalid UTF-8, huge numbers and deep nesting, and all of
+//! these occur in real transcripts. [`Json`] accepts them, and never respells what it holds.
+
+pub(crate) mod layout;
+pub(crate) mod scan;
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+/// [`Json::to_value`] goes no deeper, since `Value` is built, printed and dropped recursively.
+const MAX_VALUE_DEPTH: usize = 100;
+
+/// The text of one valid JSON value.
+///
+/// ```
+/// use clawstore::session::Json;
+///
+/// let record = Json::parse(br#"{"message": {"content": "half an emoji: \ud83d"}}"#).unwrap();
+/// let content = record.get("message").and_then(|message| message.text("content"));
+/// assert_eq!(content.as_deref(), Some("half an emoji: \u{fffd}"));
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Json<'a>(&'a [u8]);
+
+impl<'a> Json<'a> {
+    /// Accepts exactly one value, with any white space around it.
+    pub fn parse(text: &'a [u8]) -> Option<Self> {
+        let start = scan::skip_space(text, 0);
+        let end = scan::value_end(text, start).ok()?;
+        (scan::skip_space(text, end) == text.len()).then(|| Self(&text[start..end]))
+    }
+
+    /// For text that has been scanned already. Were it invalid, members would seem absent.
+    pub(crate) fn scanned(text: &'a [u8]) -> Self {
+        Self(text)
+    }
+
+    /// The value as it was written.
+    pub fn raw(self) -> &'a [u8] {
+        self.0
+    }
+
+    /// Whether this is an object.
+    pub fn is_object(self) -> bool {
+        self.0.first() == Some(&b'{')
+    }
+
+    /// Whether this is `null`.
+    pub fn is_null(self) -> bool {
+        self.0 == b"null"
+    }
+
+    /// An object's members in order; nothing for any other value.
+    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
+        self.raw_members().filter_map(|(name, value)| Some((name.as_str()?, value)))
+    }
+
+    fn raw_members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
+        self.elements(b'{', move |at| {
+            let member = scan::member(self.0, at).ok()?;
+            Some((member.value.end, (Self(&self.0[member.name]), Self(&self.0[member.value]))))
+        })
+    }
+
+    /// An array's items in order; nothing for any other value.
+    pub fn items(self) -> impl Iterator<Item = Json<'a>> {
+        self.elements(b'[', move |at| {
+            let end = scan::value_end(self.0, at).ok()?;
+            Some((end, Self(&self.0[at..end])))
+        })
+    }
+
+    fn elements<T>(
+        self,
+        opener: u8,
+        element_at: impl Fn(usize) -> Option<(usize, T)>,
+    ) -> impl Iterator<Item = T> {
+        let mut separator = (self.0.first() == Some(&opener)).then_some(0);
+        std::iter::from_fn(move || {
+            let (end, element) = element_at(scan::skip_space(self.0, separator.take()? + 1))?;
+            separator = Some(scan::skip_space(self.0, end));
+            Some(element)
+        })
+    }
+
+    /// The first member called `name`. Costs a scan of the members before it.
+    pub fn get(self, name: &str) -> Option<Json<'a>> {
+        self.raw_members().find(|(found, _)| found.is_str(name)).map(|(_, value)| value)
+    }
+
+    /// The member called `name`, if it is a string.
+    pub fn text(self, name: &str) -> Option<Cow<'a, str>> {
+        self.get(name)?.as_str()
+    }
+
+    /// Whether this is the string `expected`, however it is escaped.
+    pub fn is_str(self, expected: &str) -> bool {
+        match self.string_body() {
+            Some(body) if body.len() > expected.len() && body.contains(&b'\\') => {
+                unescape(body) == expected
+            }
+            body => body == Some(expected.as_bytes()) && !expected.contains('\\'),
+        }
+    }
+
+    /// A string's text, with U+FFFD for invalid UTF-8 and lone surrogates.
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        let body = self.string_body()?;
+        Some(if body.contains(&b'\\') {
+            unescape(body).into()
+        } else {
+            String::from_utf8_lossy(body)
+        })
+    }
+
+    fn string_body(self) -> Option<&'a [u8]> {
+        self.0.strip_prefix(b"\"")?.strip_suffix(b"\"")
+    }
+
+    /// A boolean's value.
+    pub fn as_bool(self) -> Option<bool> {
+        self.parsed()
+    }
+
+    /// A number's value.
+    pub fn as_f64(self) -> Option<f64> {
+        self.parsed()
+    }
+
+    /// A number's value without its fraction, saturating.
+    pub fn as_i64(self) -> Option<i64> {
+        self.parsed().or_else(|| self.as_f64().map(|number| number as i64))
+    }
+
+    fn parsed<T: std::str::FromStr>(self) -> Option<T> {
+        std::str::from_utf8(self.0).ok()?.parse().ok()
+    }
+
+    /// The nearest `serde_json` value. Strings are read as by [`Json::as_str`]; a number that is
+    /// out of range, and whatever is nested over 100 deep, becomes null.
+    pub fn to_value(self) -> Value {
+        self.to_value_within(MAX_VALUE_DEPTH)
+    }
+
+    fn to_value_within(self, levels: usize) -> Value {
+        match self.0.first() {
+            Some(b'{' | b'[') if levels == 0 => Value::Null,
+            Some(b'{') => self
+                .members()
+                .map(|(name, value)| (name, value.to_value_within(levels - 1)))
+                .collect(),
+            Some(b'[') => self.items().map(|item| item.to_value_within(levels - 1)).collect(),
+            Some(b'"') => self.as_str().into(),
+            _ => serde_json::from_slice(self.0).unwrap_or(Value::Null),
+        }
+    }
+}
+
+fn unescape(mut body: &[u8]) -> String {
+    let mut text = String::with_capacity(body.len());
+    while let Some(backslash) = memchr::memchr(b'\\', body) {
+        text.push_str(&String::from_utf8_lossy(&body[..backslash]));
+        body = &body[backslash..];
+        if body.starts_with(b"\\u") && leading_code_unit(body).is_some() {
+            let units = std::iter::from_fn(|| {
+                let unit = leading_code_unit(body)?;
+                body = &body[6..];
+                Some(unit)
+            });
+            text.extend(
+                char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)),
+            );
+            continue;
+        }
+        text.extend(body.get(1).map(|&letter| match letter {
+            b'b' => '\u{8}',
+            b'f' => '\u{c}',
+            b'n' => '\n',
+            b'r' => '\r',
+            b't' => '\t',
+            other => char::from(other),
+        }));
+        body = body.get(2..).unwrap_or_default();
+    }
+    text.push_str(&String::from_utf8_lossy(body));
+    text
+}
+
+fn leading_code_unit(text: &[u8]) -> Option<u16> {
+    let digits = text.strip_prefix(b"\\u")?.get(..4)?;
+    u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str =
+        r#"{"a":[1,-2.5e3,true,null,{},[]],"b\u00e9":{"c":"x\n\"\\ \ud83d\ude00 é"}}"#;
+
+    #[test]
+    fn agrees_with_serde_json_on_mutated_ascii_input() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let mut text =
+                br#"{"a":[1,-2.5e3,true,null,{},[]],"b":{"c":"x\n\"\\ \u00e9"}}"#.to_vec();
+            let at = random.usize(..text.len());
+            match random.u8(..3) {
+                0 => text.truncate(at),
+                1 => drop(text.remove(at)),
+                _ => text[at] = *random.choice(br#"{}[]",:\ 0.-et"#).unwrap(),
+            }
+            let expected = serde_json::from_slice::<Value>(&text).ok();
+            accepted += usize::from(expected.is_some());
+            assert_eq!(Json::parse(&text).map(Json::to_value), expected, "{}", text.escape_ascii());
+        }
+        assert!(accepted > 1_000);
+    }
+
+    #[test]
+    fn accepts_what_javascript_writes_and_strict_parsers_refuse() {
+        let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+        assert!(Json::parse(deep.as_bytes()).unwrap().to_value().is_array());
+        assert!(Json::parse(b"1e400").is_some());
+        let odd = Json::parse(b"\"\xff \x01 \\udc00\"").unwrap();
+        assert_eq!(odd.as_str().unwrap(), "\u{fffd} \u{1} \u{fffd}");
+    }
+
+    #[test]
+    fn finds_a_member_whose_name_is_escaped() {
+        let inner = Json::parse(SAMPLE.as_bytes()).unwrap().get("bé").unwrap();
+        assert_eq!(inner.text("c").unwrap(), "x\n\"\\ 😀 é");
+    }
+
+    #[test]
+    fn indents_as_javascript_does_and_compacts_back() {
+        let value = Json::parse(SAMPLE.as_bytes()).unwrap().to_value();
+        let compact = serde_json::to_vec(&value).unwrap();
+        let (mut indented, mut again) = (Vec::new(), Vec::new());
+        layout::write_indented(&compact, 0, &mut indented);
+        layout::write_compact(&indented, &mut again);
+        assert_eq!(indented, serde_json::to_vec_pretty(&value).unwrap());
+        assert_eq!(again, compact);
+    }
+}

@@ -1,0 +1,72 @@
+//! Session keys: `agent:<agentId>:<rest>`, or one of the sentinels `global` and `unknown`.
+
+/// The longest key that a store accepts.
+pub const MAX_KEY_BYTES: usize = 4096;
+
+/// The agent of an install that declares none.
+pub const DEFAULT_AGENT: &str = "main";
+
+const MAX_ID_BYTES: usize = 64;
+
+/// The agent id and the rest of an agent key.
+pub fn split(key: &str) -> Option<(&str, &str)> {
+    let (prefix, tail) = key.split_once(':')?;
+    let (agent, rest) = tail.split_once(':')?;
+    (prefix.eq_ignore_ascii_case("agent") && !agent.is_empty() && !rest.is_empty())
+        .then_some((agent, rest))
+}
+
+/// An agent id as OpenClaw spells it in keys and folder names.
+///
+/// ```
+/// assert_eq!(clawstore::session::key::agent_id(" ../Night Shift "), "night-shift");
+/// ```
+pub fn agent_id(given: &str) -> String {
+    path_safe_id(given).unwrap_or_else(|| DEFAULT_AGENT.to_owned())
+}
+
+/// `given` reduced to `a-z0-9_-`, or `None` if nothing is left.
+pub(crate) fn path_safe_id(given: &str) -> Option<String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    let lower = given.trim().to_lowercase();
+    if lower.len() <= MAX_ID_BYTES
+        && lower.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && lower.chars().all(allowed)
+    {
+        return Some(lower);
+    }
+    let runs: Vec<&str> = lower.split(|c| !allowed(c)).filter(|run| !run.is_empty()).collect();
+    let id: String = runs.join("-").trim_matches('-').chars().take(MAX_ID_BYTES).collect();
+    (!id.is_empty()).then_some(id)
+}
+
+/// The key in lower case, except for the ids whose case matters: Signal groups and Matrix rooms.
+///
+/// ```
+/// use clawstore::session::key::fold;
+///
+/// assert_eq!(fold("Agent:Main:Slack:Channel:C1"), "agent:main:slack:channel:c1");
+/// assert_eq!(fold("agent:main:Matrix:channel:!Ab:x.org"), "agent:main:matrix:channel:!Ab:x.org");
+/// ```
+pub fn fold(key: &str) -> String {
+    let key = key.trim();
+    let parts: Vec<&str> = key.split(':').collect();
+    let is = |index: usize, word: &str| {
+        parts.get(index).is_some_and(|part| part.eq_ignore_ascii_case(word))
+    };
+    let rest = if split(key).is_some() { 2 } else { 0 };
+    let matrix = is(rest, "matrix") && (is(rest + 1, "group") || is(rest + 1, "channel"));
+    let keeps_case = |index: usize| {
+        let signal_group = index >= 2 && is(index - 2, "signal") && is(index - 1, "group");
+        let thread_marker = index > rest + 2 && index + 1 < parts.len() && is(index, "thread");
+        signal_group || (matrix && index >= rest + 2 && !thread_marker)
+    };
+    let folded: Vec<String> = (parts.iter().enumerate())
+        .map(
+            |(index, part)| {
+                if keeps_case(index) { (*part).to_owned() } else { part.to_lowercase() }
+            },
+        )
+        .collect();
+    folded.join(":")
+}

@@ -1,0 +1,85 @@
+//! Logs: transcripts, trajectories and the small files that go with them.
+
+use super::{Json, LogKind, LogName, clock};
+use crate::Result;
+
+/// The longest transcript or trajectory record that a store accepts.
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// Readers end a chunk at the first record boundary past this size; a chunk becomes one block.
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+
+/// Describes one file's worth of history.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Log {
+    /// Unique among the logs of one [`Sessions`](super::Sessions).
+    pub name: LogName,
+    /// The key whose history it is, if that is known. Two keys can share a current transcript;
+    /// this names one of them.
+    pub key: Option<String>,
+    /// From the header, else the row, else the name.
+    pub session_id: Option<String>,
+    /// When it was last written.
+    pub modified_at_ms: i64,
+    /// Its size where it is kept: compressed in a store.
+    pub stored_bytes: u64,
+    /// Whether it is in a store's trash.
+    pub trashed: bool,
+}
+
+impl Log {
+    /// What it holds.
+    pub fn kind(&self) -> LogKind {
+        self.name.kind()
+    }
+}
+
+/// A piece of a log.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Chunk {
+    /// Whole [`records`], each a JSON object and a line feed; or any bytes, in a log of a kind
+    /// that has no records.
+    Data(Vec<u8>),
+    /// Bytes that were no whole record.
+    Quarantine {
+        /// Where they stood in the file that they came from.
+        offset_bytes: u64,
+        /// The bytes themselves.
+        bytes: Vec<u8>,
+    },
+}
+
+/// A log being read. Memory is bounded by one chunk.
+pub type Chunks<'a> = Box<dyn Iterator<Item = Result<Chunk>> + Send + 'a>;
+
+/// The records of a [`Chunk::Data`], without their line feeds.
+pub fn records(data: &[u8]) -> impl Iterator<Item = Json<'_>> {
+    lines(data).map(|line| Json::scanned(line.trim_ascii()))
+}
+
+/// The lines of a [`Chunk::Data`] exactly as they are, line feeds included.
+pub(crate) fn lines(data: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', data)
+        .map(move |end| &data[std::mem::replace(&mut start, end + 1)..=end])
+}
+
+/// The first record of a transcript.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Header {
+    /// The generation's id.
+    pub session_id: Option<String>,
+    /// When the generation began.
+    pub started_at_ms: Option<i64>,
+}
+
+impl Header {
+    /// `None` if `record` is no header.
+    pub fn of(record: Json<'_>) -> Option<Self> {
+        let time = |time: Json<'_>| time.as_i64().or_else(|| clock::from_iso(&time.as_str()?));
+        record.get("type")?.is_str("session").then(|| Self {
+            session_id: record.text("id").map(Into::into),
+            started_at_ms: record.get("timestamp").and_then(time),
+        })
+    }
+}

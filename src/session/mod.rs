@@ -1,0 +1,25 @@
+//! The vocabulary that every other layer shares: keys, rows, logs and the read interface.
+//!
+//! A [`Session`] is a key and its [`Row`]. Its text lies in [`Log`]s: the current transcript,
+//! earlier generations, trajectories. [`Sessions`] reads both from wherever they are kept.
+
+pub mod clock;
+mod finding;
+pub mod json;
+pub mod key;
+mod log;
+mod log_name;
+mod query;
+mod read;
+mod row;
+
+pub use finding::{Finding, Findings, Severity};
+pub use json::Json;
+pub(crate) use log::{CHUNK_BYTES, lines};
+pub use log::{Chunk, Chunks, Header, Log, MAX_RECORD_BYTES, records};
+pub use log_name::{ArchiveReason, LogKind, LogName};
+pub(crate) use query::{Newest, PageBuilder};
+pub use query::{Page, Query};
+pub use read::{Detail, Sessions};
+pub(crate) use row::BULKY_MEMBERS;
+pub use row::{MAX_ROW_BYTES, Row, Session};

@@ -1,0 +1,84 @@
+//! The one read interface, over a store and over OpenClaw's own files.
+
+use std::collections::VecDeque;
+
+use super::{Chunk, Chunks, Json, Log, LogName, Page, PageBuilder, Query, Session, records};
+use crate::Result;
+
+/// How much of a row to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// `skillsSnapshot` and `systemPromptReport` read as absent. Writing such a row back to the
+    /// store that it came from keeps them.
+    Brief,
+    /// Every member.
+    Whole,
+}
+
+/// The sessions of one agent, wherever they are kept. Reading changes nothing.
+///
+/// The provided methods scan; a store answers them from its indexes.
+pub trait Sessions: Send + Sync {
+    /// Visits each session once, in no promised order.
+    fn scan(&self, detail: Detail, visit: &mut dyn FnMut(Session) -> Result<()>) -> Result<()>;
+
+    /// Every log, by name, orphans and the trash included.
+    fn logs(&self) -> Result<Vec<Log>>;
+
+    /// Reads a log from its start.
+    fn read(&self, log: &LogName) -> Result<Chunks<'_>>;
+
+    /// One page of a listing.
+    fn list(&self, query: &Query) -> Result<Page> {
+        let mut page = PageBuilder::new(query);
+        self.scan(Detail::Brief, &mut |session| {
+            page.offer(session);
+            Ok(())
+        })?;
+        Ok(page.finish())
+    }
+
+    /// The session under exactly this key.
+    fn session(&self, key: &str, detail: Detail) -> Result<Option<Session>> {
+        let mut found = None;
+        self.scan(detail, &mut |session| {
+            if session.key == key {
+                found = Some(session);
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// The logs whose [`Log::key`] is `key`, by name.
+    fn logs_of(&self, key: &str) -> Result<Vec<Log>> {
+        Ok(self.logs()?.into_iter().filter(|log| log.key.as_deref() == Some(key)).collect())
+    }
+
+    /// Visits each record of a log, in order.
+    fn for_each_record(
+        &self,
+        log: &LogName,
+        visit: &mut dyn FnMut(Json<'_>) -> Result<()>,
+    ) -> Result<()> {
+        for chunk in self.read(log)? {
+            if let Chunk::Data(data) = chunk? {
+                records(&data).try_for_each(&mut *visit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The last `count` records of a log, oldest first. On a store the cost follows `count`.
+    fn last_records(&self, log: &LogName, count: usize) -> Result<Vec<Vec<u8>>> {
+        let mut last = VecDeque::new();
+        self.for_each_record(log, &mut |record| {
+            last.push_back(record.raw().to_vec());
+            if last.len() > count {
+                last.pop_front();
+            }
+            Ok(())
+        })?;
+        Ok(last.into())
+    }
+}

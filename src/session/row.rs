@@ -1,0 +1,260 @@
+//! A session's metadata.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde_json::Value;
+
+use super::json::scan::{self, Member};
+use super::json::{Json, layout};
+use super::{Detail, LogName};
+use crate::{Error, Result};
+
+/// The largest row that a store accepts.
+pub const MAX_ROW_BYTES: usize = 16 << 20;
+
+/// Nearly all of a row's bytes, nearly the same in every row, and never listed.
+pub(crate) const BULKY_MEMBERS: [&str; 2] = ["skillsSnapshot", "systemPromptReport"];
+
+/// The JSON object under one session key.
+///
+/// OpenClaw's set of fields is open, so a row keeps every member in its order and spelling, and
+/// drops only the white space between them.
+///
+/// ```
+/// use clawstore::session::Row;
+///
+/// let mut row = Row::parse(br#"{ "sessionId": "s1", "cost": 1.50 }"#)?;
+/// row.set("label", "Trip");
+/// assert_eq!(row.as_bytes(), br#"{"sessionId":"s1","cost":1.50,"label":"Trip"}"#);
+/// # Ok::<(), clawstore::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Row {
+    json: Vec<u8>,
+    members: Vec<Member>,
+    detail: Detail,
+}
+
+impl Default for Row {
+    fn default() -> Self {
+        Self { json: b"{}".to_vec(), members: Vec::new(), detail: Detail::Whole }
+    }
+}
+
+impl Row {
+    /// Reads one JSON object.
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        Self::parse_as(text, Detail::Whole)
+            .ok_or_else(|| Error::Invalid("a row must be one JSON object".into()))
+    }
+
+    pub(crate) fn parse_as(text: &[u8], detail: Detail) -> Option<Self> {
+        let mut members = Vec::new();
+        let end = scan::object_end(text, scan::skip_space(text, 0), |member| members.push(member))
+            .ok()?;
+        (scan::skip_space(text, end) == text.len())
+            .then(|| Self::from_members(text, &members, detail))
+    }
+
+    /// Builds a row from the `members` that a scan of `text` found.
+    pub(crate) fn from_members(text: &[u8], members: &[Member], detail: Detail) -> Self {
+        let mut row =
+            Self { detail, members: Vec::with_capacity(members.len()), ..Self::default() };
+        for member in members {
+            let name = &text[member.name.clone()];
+            let left_out = detail == Detail::Brief
+                && BULKY_MEMBERS.iter().any(|bulky| Json::scanned(name).is_str(bulky));
+            row.push(name, if left_out { b"null" } else { &text[member.value.clone()] });
+        }
+        row
+    }
+
+    /// Takes back the bytes of [`Row::as_bytes`].
+    pub(crate) fn from_compact(json: Vec<u8>, detail: Detail) -> Option<Self> {
+        let mut members = Vec::with_capacity(32);
+        let end = scan::object_end(&json, 0, |member| members.push(member)).ok()?;
+        (end == json.len()).then_some(Self { json, members, detail })
+    }
+
+    fn push(&mut self, name: &[u8], value: &[u8]) {
+        self.json.pop();
+        if !self.members.is_empty() {
+            self.json.push(b',');
+        }
+        let name_start = self.json.len();
+        layout::write_compact(name, &mut self.json);
+        let name_end = self.json.len();
+        self.json.push(b':');
+        layout::write_compact(value, &mut self.json);
+        self.members
+            .push(Member { name: name_start..name_end, value: name_end + 1..self.json.len() });
+        self.json.push(b'}');
+    }
+
+    /// The row as compact JSON.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.json
+    }
+
+    /// Whether the bulky members were read.
+    pub fn detail(&self) -> Detail {
+        self.detail
+    }
+
+    fn name_of(&self, member: &Member) -> Json<'_> {
+        Json::scanned(&self.json[member.name.clone()])
+    }
+
+    fn value_of(&self, member: &Member) -> Json<'_> {
+        Json::scanned(&self.json[member.value.clone()])
+    }
+
+    /// Of two members with one name the later counts, as in JavaScript.
+    fn position(&self, name: &str) -> Option<usize> {
+        self.members.iter().rposition(|member| self.name_of(member).is_str(name))
+    }
+
+    /// Each member's name and value, in order.
+    pub fn members(&self) -> impl Iterator<Item = (Cow<'_, str>, Json<'_>)> {
+        self.members
+            .iter()
+            .filter_map(|member| Some((self.name_of(member).as_str()?, self.value_of(member))))
+    }
+
+    /// The member called `name`, unless it is absent or null.
+    pub fn get(&self, name: &str) -> Option<Json<'_>> {
+        Some(self.value_of(&self.members[self.position(name)?])).filter(|value| !value.is_null())
+    }
+
+    /// The member called `name`, if it is a string that is not empty.
+    pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.get(name)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    /// The member called `name`, if it is a number.
+    pub fn number(&self, name: &str) -> Option<i64> {
+        self.get(name)?.as_i64()
+    }
+
+    /// Whether the member called `name` is `true`.
+    pub fn flag(&self, name: &str) -> bool {
+        self.get(name).and_then(Json::as_bool) == Some(true)
+    }
+
+    /// Replaces a member where it stands, or adds it at the end.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.set_json(name, Json::scanned(value.into().to_string().as_bytes()));
+    }
+
+    /// Like [`Row::set`], keeping the value's spelling.
+    pub fn set_json(&mut self, name: &str, value: Json<'_>) {
+        let Some(position) = self.position(name) else {
+            return self.push(Value::from(name).to_string().as_bytes(), value.raw());
+        };
+        let mut compact = Vec::with_capacity(value.raw().len());
+        layout::write_compact(value.raw(), &mut compact);
+        let old = self.members[position].value.clone();
+        let shift = |at: usize| at - old.len() + compact.len();
+        self.members[position].value.end = shift(old.end);
+        for Member { name, value } in &mut self.members[position + 1..] {
+            *name = shift(name.start)..shift(name.end);
+            *value = shift(value.start)..shift(value.end);
+        }
+        self.json.splice(old, compact);
+    }
+
+    /// Removes the member called `name`, if there is one.
+    pub fn remove(&mut self, name: &str) {
+        if self.position(name).is_some() {
+            let mut kept = Self { detail: self.detail, ..Self::default() };
+            for member in self.members.iter().filter(|member| !self.name_of(member).is_str(name)) {
+                kept.push(self.name_of(member).raw(), self.value_of(member).raw());
+            }
+            *self = kept;
+        }
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from_utf8_lossy(&self.json))
+    }
+}
+
+/// A key, its row, and where its conversation is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Session {
+    /// The session key, as stored.
+    pub key: String,
+    /// The metadata.
+    pub row: Row,
+    /// The current transcript. Rows without one are legal.
+    pub transcript: Option<LogName>,
+    /// The time in the transcript's header, for a row without `sessionStartedAt`.
+    pub header_time_ms: Option<i64>,
+}
+
+impl Session {
+    /// A session that has no transcript yet.
+    pub fn new(key: impl Into<String>, row: Row) -> Self {
+        Self { key: key.into(), row, transcript: None, header_time_ms: None }
+    }
+
+    /// The id of the current generation.
+    pub fn session_id(&self) -> Option<Cow<'_, str>> {
+        self.row.text("sessionId")
+    }
+
+    /// When the row was last written. As in OpenClaw, a negative time or a non-number means 0.
+    pub fn updated_at_ms(&self) -> Option<i64> {
+        self.row.get("updatedAt").map(|time| time.as_i64().unwrap_or(0).max(0))
+    }
+
+    /// When the current generation began.
+    pub fn started_at_ms(&self) -> Option<i64> {
+        self.time("sessionStartedAt").or(self.header_time_ms)
+    }
+
+    /// When a person last took part. Never falls back to `updatedAt`, which heartbeats move.
+    pub fn last_interaction_at_ms(&self) -> Option<i64> {
+        self.time("lastInteractionAt").or_else(|| self.started_at_ms())
+    }
+
+    fn time(&self, name: &str) -> Option<i64> {
+        self.row.number(name).filter(|&at_ms| at_ms >= 0)
+    }
+
+    /// `direct`, `group`, `channel` or `thread`, from wherever the row's release put it.
+    pub fn chat_type(&self) -> Option<Cow<'_, str>> {
+        let origin = || self.row.get("origin").or_else(|| self.row.get("delivery")?.get("origin"));
+        self.row.text("chatType").or_else(|| origin()?.text("chatType"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edits_leave_the_other_members_as_they_were() {
+        let mut row =
+            Row::parse(br#"{"a": 1.0, "b": "\ud83d", "c": 9007199254740993, "d": []}"#).unwrap();
+        row.set("a", "a longer value");
+        row.remove("d");
+        row.set("e", true);
+        assert_eq!(
+            row.as_bytes(),
+            br#"{"a":"a longer value","b":"\ud83d","c":9007199254740993,"e":true}"#
+        );
+        assert_eq!(row, Row::parse(row.as_bytes()).unwrap());
+    }
+
+    #[test]
+    fn last_interaction_falls_back_to_the_start_and_never_to_updated_at() {
+        let mut session = Session::new("k", Row::parse(br#"{"updatedAt":9}"#).unwrap());
+        assert_eq!(session.last_interaction_at_ms(), None);
+        session.header_time_ms = Some(3);
+        assert_eq!(session.last_interaction_at_ms(), Some(3));
+    }
+}
