@@ -1,1 +1,3 @@
 //! OpenClaw's side: its configuration, its paths, its legacy files and its SQLite database.
+
+mod sqlite;

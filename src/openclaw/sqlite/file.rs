@@ -1,0 +1,90 @@
+//! A file that is read by position and locked by byte range.
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::Bound::{Excluded, Included};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use redb::StorageBackend;
+use redb::backends::FileBackend;
+
+use crate::Result;
+use crate::error::IoContext;
+
+/// Opens for reading. Looks first, because opening a FIFO would wait for its writer.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    match fs::metadata(path)?.is_file() {
+        true => File::open(path),
+        false => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
+    }
+}
+
+/// Its locks belong to the open file, so they hold against SQLite in this process too, and they
+/// end when it is dropped.
+pub(super) struct SharedFile {
+    backend: FileBackend,
+    path: PathBuf,
+}
+
+impl SharedFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self::new(open_regular(path).at("open", path)?, path))
+    }
+
+    pub fn open_if_present(path: &Path) -> Result<Option<Self>> {
+        Ok(open_regular(path).if_present("open", path)?.map(|file| Self::new(file, path)))
+    }
+
+    fn new(file: File, path: &Path) -> Self {
+        Self { backend: FileBackend::new(file), path: path.to_owned() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn len_bytes(&self) -> Result<u64> {
+        self.named("read", self.backend.len())
+    }
+
+    /// False if the file ends before `out` is full.
+    pub fn read(&self, offset_bytes: u64, out: &mut [u8]) -> Result<bool> {
+        match self.named("read", self.backend.read(offset_bytes, out)) {
+            Err(error) if error.io_kind() == Some(io::ErrorKind::UnexpectedEof) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    pub fn try_lock_shared(&self, bytes: Range<u64>) -> Result<bool> {
+        let (start, end) = (Included(bytes.start), Excluded(bytes.end));
+        self.named("lock", self.backend.try_lock_shared_range(start, end))
+    }
+
+    pub fn unlock(&self, bytes: Range<u64>) -> Result<()> {
+        self.named("unlock", self.backend.unlock_range(Included(bytes.start), Excluded(bytes.end)))
+    }
+
+    pub fn is_locked_elsewhere(&self, bytes: Range<u64>) -> Result<bool> {
+        let (start, end) = (Included(bytes.start), Excluded(bytes.end));
+        self.named("lock", self.backend.query_lock_range(start, end))
+    }
+
+    fn named<T>(&self, action: &'static str, result: Result<T, redb::BackendError>) -> Result<T> {
+        result.map_err(io::Error::from).at(action, &self.path)
+    }
+}
+
+impl Drop for SharedFile {
+    fn drop(&mut self) {
+        // A child that is being spawned shares the open file, and would keep the locks alive.
+        self.backend.close().ok();
+    }
+}
+
+/// The path of a database's `-wal`, `-shm` or `-journal`.
+pub(super) fn companion(database: &Path, suffix: &str) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}

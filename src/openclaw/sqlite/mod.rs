@@ -1,0 +1,142 @@
+//! A read-only reader of SQLite's file format: <https://sqlite.org/fileformat2.html>.
+//!
+//! A [`Database`] is one snapshot, correct beside a live writer. It creates and changes no file,
+//! and decodes only the tables that it is asked for. It delays the writer's checkpoints for as
+//! long as it lives, so drop it before waiting for anything.
+//!
+//! The writer must be another process: POSIX releases SQLite's locks when its process closes any
+//! descriptor of the file.
+
+mod btree;
+mod file;
+mod lock;
+mod pager;
+mod record;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod wal;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+pub(crate) use btree::{Entries, Rows};
+pub(crate) use file::open_regular;
+use pager::Pager;
+pub(crate) use record::{Column, Record};
+pub(crate) use schema::{Index, Table};
+
+use crate::{Error, Result};
+
+const SCHEMA_ROOT_PAGE: u32 = 1;
+
+/// One snapshot of a database file and its write-ahead log.
+pub(crate) struct Database {
+    pager: Pager,
+    /// By lower-case name.
+    tables: HashMap<String, Definition>,
+    index_root_pages: HashMap<String, u32>,
+}
+
+struct Definition {
+    root_page: u32,
+    sql: String,
+}
+
+impl Database {
+    /// `None` if the file is empty, as a new database is.
+    pub fn open(path: &Path, lock_timeout: Duration) -> Result<Option<Self>> {
+        let Some(pager) = Pager::open(path, lock_timeout)? else { return Ok(None) };
+        let (mut tables, mut index_root_pages) = (HashMap::new(), HashMap::new());
+        let [kind, name, root_page, sql] = [0, 1, 3, 4].map(Column::Stored);
+        for row in Rows::new(&pager, SCHEMA_ROOT_PAGE) {
+            let row = row?;
+            let name = row.text(name)?.unwrap_or_default().to_ascii_lowercase();
+            let root_page = row.integer(root_page)?.and_then(|page| page.try_into().ok());
+            // Views, triggers and virtual tables have no pages.
+            let Some(root_page @ 1..) = root_page else { continue };
+            if row.text(kind)?.as_deref() == Some("table") {
+                let sql = row.text(sql)?.unwrap_or_default();
+                tables.insert(name, Definition { root_page, sql });
+            } else {
+                index_root_pages.insert(name, root_page);
+            }
+        }
+        Ok(Some(Self { pager, tables, index_root_pages }))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.pager.path()
+    }
+
+    /// What `PRAGMA user_version` gives.
+    pub fn user_version(&self) -> u32 {
+        self.pager.user_version()
+    }
+
+    pub fn has_tables(&self) -> bool {
+        !self.tables.is_empty()
+    }
+
+    /// Whether there is a table of this lower-case name.
+    pub fn has_table(&self, name: &str) -> bool {
+        self.tables.contains_key(name)
+    }
+
+    /// The table of this lower-case name, or an error that names it.
+    pub fn table(&self, name: &str) -> Result<Table> {
+        let refuse = |why: &str| Error::unreadable(self.path(), format!("table {name} {why}"));
+        let Definition { root_page, sql } =
+            self.tables.get(name).ok_or_else(|| refuse("is missing"))?;
+        let automatic_index = |number: usize| {
+            self.index_root_pages.get(&format!("sqlite_autoindex_{name}_{number}")).copied()
+        };
+        Table::parse(name, *root_page, sql, automatic_index).map_err(refuse)
+    }
+
+    /// The column of this lower-case name, or an error that names it.
+    pub fn column(&self, table: &Table, name: &str) -> Result<Column> {
+        table.column(name).ok_or_else(|| {
+            Error::unreadable(self.path(), format!("table {} has no column {name}", table.name()))
+        })
+    }
+
+    /// A table's rows, by ascending rowid.
+    pub fn rows(&self, table: &Table) -> Rows<'_> {
+        Rows::new(&self.pager, table.root_page())
+    }
+
+    /// An index's entries in order. Each holds the indexed columns and then the rowid.
+    pub fn entries(&self, index: Index) -> Entries<'_> {
+        Entries::new(&self.pager, index.root_page)
+    }
+
+    /// Fails with [`Error::SourceChanged`] if what was read so far may not be one snapshot.
+    pub fn confirm(&self) -> Result<()> {
+        self.pager.confirm()
+    }
+
+    /// The error for content that makes no sense, which a writer may be the cause of.
+    pub fn damaged(&self, detail: impl ToString) -> Error {
+        self.pager.damaged(detail)
+    }
+}
+
+/// The big-endian number at `at`.
+fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+/// Takes one of SQLite's variable-length integers off the front of `bytes`.
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for _ in 0..8 {
+        let byte = *bytes.split_off_first()?;
+        value = value << 7 | u64::from(byte & 0x7f);
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    Some(value << 8 | u64::from(*bytes.split_off_first()?))
+}

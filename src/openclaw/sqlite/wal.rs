@@ -1,0 +1,139 @@
+//! The write-ahead log: where the newest committed copy of each page is.
+//!
+//! A writer may append to the log while we read, which is harmless, or start it afresh. It does
+//! that only once every frame is in the main file, and it replaces the header before any frame.
+//! Checkpoints are locked out, so after a change of header the main file alone is our snapshot.
+
+use std::collections::HashMap;
+
+use super::file::SharedFile;
+use super::u32_at;
+use crate::{Error, Result};
+
+const HEADER_BYTES: usize = 32;
+const FRAME_HEADER_BYTES: usize = 24;
+const MAGIC_LITTLE_ENDIAN: u32 = 0x377f_0682;
+const MAGIC_BIG_ENDIAN: u32 = 0x377f_0683;
+const FORMAT_VERSION: u32 = 3_007_000;
+const SCAN_BYTES: usize = 256 << 10;
+
+pub(super) struct Wal {
+    file: SharedFile,
+    header: [u8; HEADER_BYTES],
+    frames_by_page: HashMap<u32, Frame>,
+}
+
+struct Frame {
+    offset_bytes: u64,
+    checksum: [u8; 8],
+}
+
+impl Wal {
+    /// `None` if the log adds nothing to the main file.
+    pub fn scan(file: SharedFile, page_bytes: usize) -> Result<Option<Self>> {
+        let mut header = [0; HEADER_BYTES];
+        if !file.read(0, &mut header)? {
+            return Ok(None);
+        }
+        let mut checksum = match u32_at(&header, 0) {
+            Some(MAGIC_LITTLE_ENDIAN) => Checksum { big_endian: false, sums: [0; 2] },
+            Some(MAGIC_BIG_ENDIAN) => Checksum { big_endian: true, sums: [0; 2] },
+            _ => return Ok(None),
+        };
+        if checksum.add(&header[..24]) != header[24..] {
+            return Ok(None);
+        }
+        if u32_at(&header, 4) != Some(FORMAT_VERSION) {
+            return Err(Error::unreadable(file.path(), "its format version is unknown"));
+        }
+        if u32_at(&header, 8) != Some(page_bytes as u32) {
+            return Err(Error::unreadable(file.path(), "its page size is not the database's"));
+        }
+        let mut wal = Self { file, header, frames_by_page: HashMap::new() };
+        wal.index_commits(FRAME_HEADER_BYTES + page_bytes, checksum)?;
+        Ok((!wal.frames_by_page.is_empty() && wal.has_same_header()?).then_some(wal))
+    }
+
+    /// Stops at the first frame that is torn or left from before a restart.
+    fn index_commits(&mut self, frame_bytes: usize, mut checksum: Checksum) -> Result<()> {
+        let mut offset_bytes = HEADER_BYTES as u64;
+        let mut frames_left =
+            self.file.len_bytes()?.saturating_sub(offset_bytes) / frame_bytes as u64;
+        let (mut batch, mut uncommitted) = (Vec::new(), HashMap::new());
+        while frames_left > 0 {
+            let frame_count = frames_left.min((SCAN_BYTES / frame_bytes) as u64);
+            frames_left -= frame_count;
+            batch.resize(frame_count as usize * frame_bytes, 0);
+            if !self.file.read(offset_bytes, &mut batch)? {
+                // A writer cut off the unused end of the file, or all of it.
+                let rest_bytes = self.file.len_bytes()?.saturating_sub(offset_bytes);
+                frames_left = (rest_bytes / frame_bytes as u64).min(frame_count - 1);
+                continue;
+            }
+            for frame in batch.chunks_exact(frame_bytes) {
+                checksum.add(&frame[..8]);
+                let checksum = checksum.add(&frame[FRAME_HEADER_BYTES..]);
+                let is_whole = frame[8..16] == self.header[16..24] && frame[16..24] == checksum;
+                let Some(page @ 1..) = u32_at(frame, 0).filter(|_| is_whole) else { return Ok(()) };
+                uncommitted.insert(page, Frame { offset_bytes, checksum });
+                if u32_at(frame, 4) != Some(0) {
+                    self.frames_by_page.extend(std::mem::take(&mut uncommitted));
+                }
+                offset_bytes += frame_bytes as u64;
+            }
+        }
+        Ok(())
+    }
+
+    fn has_same_header(&self) -> Result<bool> {
+        let mut header = [0; HEADER_BYTES];
+        Ok(self.file.read(0, &mut header)? && header == self.header)
+    }
+
+    pub fn page_count(&self) -> u64 {
+        self.frames_by_page.len() as u64
+    }
+
+    pub fn has_page(&self, page: u32) -> bool {
+        self.frames_by_page.contains_key(&page)
+    }
+
+    /// `None` if the main file has the right copy.
+    pub fn read_page(&self, page: u32, page_bytes: usize) -> Result<Option<Vec<u8>>> {
+        let Some(frame) = self.frames_by_page.get(&page) else { return Ok(None) };
+        let mut bytes = vec![0; FRAME_HEADER_BYTES + page_bytes];
+        let is_there = self.file.read(frame.offset_bytes, &mut bytes)?;
+        if !self.has_same_header()? {
+            return Ok(None);
+        }
+        // A commit whose sync failed is whole in the file, yet the next one overwrites it.
+        if !is_there || bytes[16..24] != frame.checksum {
+            return Err(Error::SourceChanged { path: self.file.path().to_owned() });
+        }
+        bytes.drain(..FRAME_HEADER_BYTES);
+        Ok(Some(bytes))
+    }
+}
+
+/// Runs from the header through every frame.
+struct Checksum {
+    big_endian: bool,
+    sums: [u32; 2],
+}
+
+impl Checksum {
+    /// Returns the checksum so far, as the file stores it.
+    fn add(&mut self, bytes: &[u8]) -> [u8; 8] {
+        let word = |bytes| match self.big_endian {
+            true => u32::from_be_bytes(bytes),
+            false => u32::from_le_bytes(bytes),
+        };
+        let [mut first, mut second] = self.sums;
+        for &[a, b] in bytes.as_chunks::<4>().0.as_chunks::<2>().0 {
+            first = first.wrapping_add(word(a)).wrapping_add(second);
+            second = second.wrapping_add(word(b)).wrapping_add(first);
+        }
+        self.sums = [first, second];
+        (u64::from(first) << 32 | u64::from(second)).to_be_bytes()
+    }
+}
