@@ -75,6 +75,11 @@ impl Database {
         self.pager.user_version()
     }
 
+    /// What the main file and the log hold together.
+    pub fn size_bytes(&self) -> u64 {
+        self.pager.size_bytes()
+    }
+
     pub fn has_tables(&self) -> bool {
         !self.tables.is_empty()
     }

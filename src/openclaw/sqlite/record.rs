@@ -48,7 +48,7 @@ impl<'a> Record<'a> {
         &self.page[self.local.clone()]
     }
 
-    pub(super) fn damaged(&self) -> Error {
+    pub fn damaged(&self) -> Error {
         self.pager.damaged_page(self.page_number)
     }
 

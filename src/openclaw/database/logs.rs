@@ -1,0 +1,234 @@
+//! Lists the transcripts, trajectories and archives without reading them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
+
+use super::event_table::Summary;
+use super::packed::file_in;
+use super::tables::Archives;
+use super::{AgentDatabase, PLACEHOLDER_ROW};
+use crate::Result;
+use crate::openclaw::sqlite::{Column, Record};
+use crate::session::{ArchiveReason, LogKind, LogName};
+
+/// A log as one snapshot has it. Only that snapshot can read it.
+#[derive(Debug, Clone)]
+pub(crate) struct DatabaseLog {
+    /// The file name that an export gives it. Unique in its database.
+    pub name: LogName,
+    pub key: Option<String>,
+    pub session_id: String,
+    pub modified_at_ms: i64,
+    /// A rough estimate.
+    pub size_bytes: u64,
+    /// Changes when the content does, and sometimes when only its storage does.
+    pub version: [u64; 4],
+    /// The files that it reads or duplicates, whether or not they exist.
+    pub files: Vec<PathBuf>,
+    pub(super) origin: Origin,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Origin {
+    Transcript { session_id: Vec<u8>, cold_rowid: Option<i64> },
+    Trajectory { session_id: Vec<u8> },
+    Archive { rowid: i64 },
+}
+
+/// `epoch` changes with everything that the summary does not show.
+pub(super) fn version(epoch: u64, summary: &Summary) -> [u64; 4] {
+    let (first_seq, last_seq) = summary.first_and_last_seq.unwrap_or((i64::MIN, i64::MIN));
+    [epoch, first_seq.cast_unsigned(), last_seq.cast_unsigned(), summary.checksum.into()]
+}
+
+fn checksum_of(record: &Record<'_>, column: Column) -> Result<u64> {
+    Ok(record.bytes(column)?.map_or(0, |bytes| crc32fast::hash(&bytes).into()))
+}
+
+/// What the small tables say about one session id.
+#[derive(Default)]
+struct Generation {
+    key: Option<String>,
+    modified_at_ms: Option<i64>,
+    epoch: u64,
+    cold_rowid: Option<i64>,
+    has_events: bool,
+    has_trajectory: bool,
+}
+
+type Generations = BTreeMap<Vec<u8>, Generation>;
+
+impl AgentDatabase {
+    /// Every log that has events, whether or not a row leads to it.
+    pub fn logs(&self) -> Result<Vec<DatabaseLog>> {
+        let mut logs = Vec::new();
+        for (session_id, generation) in self.generations()? {
+            if generation.has_events || generation.cold_rowid.is_some() {
+                logs.push(self.transcript_log(&session_id, &generation)?);
+            }
+            if let Some(table) = &self.tables.trajectories
+                && generation.has_trajectory
+            {
+                // Only a migration of the schema rewrites these events in place.
+                let epoch = self.schema_version().into();
+                let summary = table.summary(&self.sqlite, &session_id, i64::MAX)?;
+                let origin = Origin::Trajectory { session_id: session_id.clone() };
+                let log = table_log(&session_id, &generation, epoch, &summary, origin);
+                logs.push(DatabaseLog { name: log.name.trajectory(), ..log });
+            }
+        }
+        if let Some(archives) = &self.tables.archives {
+            self.add_archive_logs(archives, &mut logs)?;
+        }
+        make_names_unique(&mut logs);
+        self.confirm().map(|()| logs)
+    }
+
+    fn generations(&self) -> Result<Generations> {
+        fn of<'a>(
+            all: &'a mut Generations,
+            row: &Record<'_>,
+            id: Column,
+        ) -> Result<&'a mut Generation> {
+            Ok(all.entry(row.bytes(id)?.unwrap_or_default().into()).or_default())
+        }
+        let (sqlite, tables, mut all) = (&self.sqlite, &self.tables, Generations::new());
+        for row in sqlite.rows(&tables.windows.table) {
+            let row = row?;
+            let generation = of(&mut all, &row, tables.windows.session_id)?;
+            generation.key = row.text(tables.windows.key)?;
+            generation.modified_at_ms = row.integer(tables.windows.modified_at_ms)?;
+        }
+        // A key whose row names the generation comes first, and among several the window's.
+        let mut current_keys = HashMap::<_, Vec<String>>::new();
+        for row in sqlite.rows(&tables.nodes.table) {
+            let row = row?;
+            if row.len_bytes_of(tables.nodes.row)? > Some(PLACEHOLDER_ROW.len() as u64) {
+                let id = row.bytes(tables.nodes.session_id)?.unwrap_or_default().into_owned();
+                current_keys.entry(id).or_default().extend(row.text(tables.nodes.key)?);
+            }
+        }
+        for (id, keys) in current_keys {
+            let key = &mut all.entry(id).or_default().key;
+            *key = key.take().filter(|key| keys.contains(key)).or(keys.into_iter().min());
+        }
+        if let Some(watermarks) = &tables.watermarks {
+            for row in sqlite.rows(&watermarks.table) {
+                let row = row?;
+                of(&mut all, &row, watermarks.session_id)?.epoch =
+                    checksum_of(&row, watermarks.token)?;
+            }
+        }
+        if let Some(cold) = &tables.cold {
+            for row in sqlite.rows(&cold.packs.table) {
+                let row = row?;
+                let generation = of(&mut all, &row, cold.packs.session_id)?;
+                generation.cold_rowid = Some(row.rowid);
+                generation.epoch |= checksum_of(&row, cold.packs.sha256)? << 32;
+            }
+        }
+        for id in tables.transcripts.session_ids(sqlite)? {
+            all.entry(id).or_default().has_events = true;
+        }
+        if let Some(trajectories) = &tables.trajectories {
+            for id in trajectories.session_ids(sqlite)? {
+                all.entry(id).or_default().has_trajectory = true;
+            }
+        }
+        Ok(all)
+    }
+
+    fn transcript_log(&self, session_id: &[u8], generation: &Generation) -> Result<DatabaseLog> {
+        let mut summary = self.tables.transcripts.summary(&self.sqlite, session_id, i64::MAX)?;
+        summary.modified_at_ms = generation.modified_at_ms.or(summary.modified_at_ms);
+        let (cold_rowid, mut files) = (generation.cold_rowid, Vec::new());
+        if let Some((cold, rowid)) = self.tables.cold.as_ref().zip(cold_rowid) {
+            let row = self.sqlite.rows(&cold.packs.table).get(rowid)?;
+            files.extend(file_in(
+                &self.cold_folder(),
+                &row.text(cold.packs.name)?.unwrap_or_default(),
+            ));
+            summary.estimated_bytes += row.integer(cold.size_bytes)?.unwrap_or(0).unsigned_abs();
+            summary.modified_at_ms =
+                summary.modified_at_ms.or(row.integer(cold.packs.packed_at_ms)?);
+        }
+        let origin = Origin::Transcript { session_id: session_id.to_owned(), cold_rowid };
+        let log = table_log(session_id, generation, generation.epoch, &summary, origin);
+        Ok(DatabaseLog { files, ..log })
+    }
+
+    fn add_archive_logs(&self, archives: &Archives, logs: &mut Vec<DatabaseLog>) -> Result<()> {
+        let (packs, folder) = (&archives.packs, Self::archive_folder(self.sqlite.path()));
+        // A row keeps its name after its blob, so the index saves reading through every blob.
+        let mut indexed_names = HashMap::new();
+        if let Some(index) = packs.table.index(&["archive_name"]) {
+            for entry in self.sqlite.entries(index) {
+                let entry = entry?;
+                indexed_names
+                    .insert(entry.integer(Column::Stored(1))?, entry.text(Column::Stored(0))?);
+            }
+        }
+        for row in self.sqlite.rows(&packs.table) {
+            let row = row?;
+            let indexed_name = indexed_names.remove(&Some(row.rowid));
+            let file_name =
+                indexed_name.map_or_else(|| row.text(packs.name), Ok)?.unwrap_or_default();
+            let session_id = row.text(packs.session_id)?.unwrap_or_default();
+            let name = LogName::parse(file_name.strip_suffix(".zst").unwrap_or(&file_name))
+                .filter(|name| matches!(name.kind(), LogKind::Archive(_)));
+            let modified_at_ms = match name.as_ref().and_then(LogName::archived_at_ms) {
+                Some(at_ms) => at_ms,
+                None => row.integer(packs.packed_at_ms)?.unwrap_or(0),
+            };
+            let reason = match row.text(archives.reason)?.as_deref() {
+                Some("reset") => ArchiveReason::Reset,
+                _ => ArchiveReason::Deleted,
+            };
+            let new_name = || LogName::for_session(&session_id).archived(reason, modified_at_ms);
+            let size_bytes = row.len_bytes_of(packs.blob)?.unwrap_or(0);
+            logs.push(DatabaseLog {
+                name: name.unwrap_or_else(new_name),
+                key: row.text(archives.key)?,
+                session_id,
+                modified_at_ms,
+                size_bytes,
+                // An archive is written once for each generation.
+                version: [checksum_of(&row, archives.generation)?, size_bytes, 0, 0],
+                files: file_in(&folder, &file_name).into_iter().collect(),
+                origin: Origin::Archive { rowid: row.rowid },
+            });
+        }
+        Ok(())
+    }
+}
+
+fn table_log(
+    session_id: &[u8],
+    generation: &Generation,
+    epoch: u64,
+    summary: &Summary,
+    origin: Origin,
+) -> DatabaseLog {
+    let session_id = String::from_utf8_lossy(session_id).into_owned();
+    DatabaseLog {
+        name: LogName::for_session(&session_id),
+        key: generation.key.clone(),
+        session_id,
+        modified_at_ms: summary.modified_at_ms.unwrap_or(0),
+        size_bytes: summary.estimated_bytes,
+        version: version(epoch, summary),
+        files: Vec::new(),
+        origin,
+    }
+}
+
+/// A log whose name is taken is named like a backup of the first.
+fn make_names_unique(logs: &mut [DatabaseLog]) {
+    let (mut taken, mut clash_count) = (HashSet::new(), 0);
+    for log in logs {
+        while !taken.insert(log.name.clone()) {
+            clash_count += 1;
+            log.name = log.name.archived(ArchiveReason::Backup, clash_count);
+        }
+    }
+}

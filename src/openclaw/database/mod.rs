@@ -1,0 +1,87 @@
+//! OpenClaw's agent database, read by table and column name. The tables in [`tables`] and
+//! [`event_table`] are the only ones read: the file also holds credentials.
+
+mod event_table;
+mod events;
+mod locate;
+mod logs;
+mod packed;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub(crate) use events::Events;
+pub(crate) use logs::DatabaseLog;
+use tables::Tables;
+
+use super::sqlite::Database;
+use crate::Result;
+use crate::session::{Findings, Severity};
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_SCHEMA_WITH_SESSIONS: u32 = 4;
+const LATEST_KNOWN_SCHEMA: u32 = 23;
+/// The row of a key that exists only to keep its history alive.
+const PLACEHOLDER_ROW: &[u8] = b"{}";
+
+/// One snapshot of an agent's database. OpenClaw's checkpoints wait until it is dropped.
+pub(crate) struct AgentDatabase {
+    sqlite: Database,
+    tables: Tables,
+    agent_id: Option<String>,
+    findings: Findings,
+}
+
+impl AgentDatabase {
+    /// `None` if the database is new, or from a release that kept no sessions in it.
+    pub fn open(path: &Path, findings: &Findings) -> Result<Option<Self>> {
+        let Some(sqlite) = Database::open(path, LOCK_TIMEOUT)? else { return Ok(None) };
+        let version = sqlite.user_version();
+        let is_early =
+            (1..FIRST_SCHEMA_WITH_SESSIONS).contains(&version) && !sqlite.has_table(tables::NODES);
+        if is_early || (version == 0 && !sqlite.has_tables()) {
+            return sqlite.confirm().map(|()| None);
+        }
+        let (tables, agent_id) = (Tables::find(&sqlite)?, tables::owner(&sqlite)?);
+        if version > LATEST_KNOWN_SCHEMA {
+            let message = format!(
+                "schema {version} is later than {LATEST_KNOWN_SCHEMA}, the latest that this \
+                 clawstore knows; the known tables were read, and anything kept elsewhere was not"
+            );
+            findings.add(Severity::Warning, "database_schema_newer", path, message);
+        }
+        Ok(Some(Self { sqlite, tables, agent_id, findings: findings.clone() }))
+    }
+
+    pub fn schema_version(&self) -> u32 {
+        self.sqlite.user_version()
+    }
+
+    /// The agent that the database says it belongs to.
+    pub fn agent_id(&self) -> Option<&str> {
+        self.agent_id.as_deref()
+    }
+
+    /// Visits each key with its current session id and its row's unchecked text, in no set order.
+    pub fn scan_rows(&self, mut visit: impl FnMut(&str, &str, &[u8]) -> Result<()>) -> Result<()> {
+        let nodes = &self.tables.nodes;
+        for node in self.sqlite.rows(&nodes.table) {
+            let node = node?;
+            let row = node.bytes(nodes.row)?.unwrap_or_default();
+            if *row != *PLACEHOLDER_ROW {
+                let key = node.text(nodes.key)?.unwrap_or_default();
+                visit(&key, &node.text(nodes.session_id)?.unwrap_or_default(), &row)?;
+            }
+        }
+        self.confirm()
+    }
+
+    /// Fails with [`SourceChanged`](crate::Error::SourceChanged) if what was read so far cannot be
+    /// trusted, because OpenClaw started meanwhile. Costs one `stat` at most.
+    pub fn confirm(&self) -> Result<()> {
+        self.sqlite.confirm()
+    }
+}
