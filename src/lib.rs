@@ -2,7 +2,10 @@
 
 mod error;
 pub mod openclaw;
+mod platform;
 pub mod policy;
 pub mod session;
+pub mod store;
+mod sync;
 
 pub use error::{Error, Result};

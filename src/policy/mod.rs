@@ -2,4 +2,5 @@
 
 mod class;
 
+pub(crate) use class::Removable;
 pub use class::{KeyClass, Kind, ResetType};

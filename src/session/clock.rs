@@ -13,7 +13,7 @@ pub const HOUR_MS: i64 = 60 * MINUTE_MS;
 pub const DAY_MS: i64 = 24 * HOUR_MS;
 
 /// The last instant with a four-digit year.
-const LATEST_MS: i64 = 253_402_300_799_999;
+pub(crate) const LATEST_MS: i64 = 253_402_300_799_999;
 
 /// The system clock.
 pub fn now_ms() -> i64 {
@@ -21,8 +21,12 @@ pub fn now_ms() -> i64 {
 }
 
 pub(crate) fn to_ms(time: SystemTime) -> i64 {
+    (to_ns(time) / 1_000_000).cast_signed()
+}
+
+pub(crate) fn to_ns(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH)
-        .map_or(0, |since| since.as_millis().try_into().unwrap_or(i64::MAX))
+        .map_or(0, |since| since.as_nanos().try_into().unwrap_or(u64::MAX))
 }
 
 /// Formats as `2026-01-02T03:04:05.678Z`, clamped to the years 1970 to 9999.

@@ -1,9 +1,11 @@
 //! What was noticed on the way, short of failing.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Serialize, Serializer};
+
+use crate::sync::locked;
 
 /// How much a finding matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -51,10 +53,6 @@ impl Finding {
 pub struct Findings(Arc<Mutex<Vec<Finding>>>);
 
 impl Findings {
-    fn list(&self) -> MutexGuard<'_, Vec<Finding>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn add(
         &self,
         severity: Severity,
@@ -63,7 +61,7 @@ impl Findings {
         message: impl Into<String>,
     ) {
         let (path, message) = (path.to_owned(), message.into());
-        self.list().push(Finding { code, severity, path, message, offset_bytes: None });
+        locked(&self.0).push(Finding { code, severity, path, message, offset_bytes: None });
     }
 
     /// Bytes from `offset_bytes` on could not be read.
@@ -75,7 +73,7 @@ impl Findings {
         message: impl Into<String>,
     ) {
         let (path, message, offset_bytes) = (path.to_owned(), message.into(), Some(offset_bytes));
-        self.list().push(Finding {
+        locked(&self.0).push(Finding {
             code,
             severity: Severity::Warning,
             path,
@@ -89,7 +87,7 @@ impl Findings {
         fn order(f: &Finding) -> impl Ord + '_ {
             (std::cmp::Reverse(f.severity), f.code, &f.path, f.offset_bytes, &f.message)
         }
-        let mut findings = std::mem::take(&mut *self.list());
+        let mut findings = std::mem::take(&mut *locked(&self.0));
         findings.sort_by(|a, b| order(a).cmp(&order(b)));
         findings.dedup();
         findings

@@ -1,0 +1,53 @@
+//! Everything that differs between operating systems.
+
+use std::fs::{DirBuilder, File, Metadata, OpenOptions};
+use std::io;
+use std::path::Path;
+
+/// Options under which a new file is readable by its owner alone.
+pub(crate) fn private_file() -> OpenOptions {
+    #[cfg_attr(not(unix), allow(unused_mut))]
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+/// A builder of directories that their owner alone can enter.
+pub(crate) fn private_dir() -> DirBuilder {
+    #[cfg_attr(not(unix), allow(unused_mut))]
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
+}
+
+/// Opens `path` unless it is a FIFO or a device, which could block or never end.
+pub(crate) fn open_regular(options: &OpenOptions, path: &Path) -> io::Result<File> {
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+    }
+    options.open(path)
+}
+
+/// Windows cannot sync a directory, and NTFS journals its entries.
+pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
+}
+
+/// A number that differs when a file is replaced by another, and the time of its last change of
+/// any kind in nanoseconds. Unlike the modification time, a program cannot set that back.
+#[cfg(unix)]
+pub(crate) fn identity_and_change_ns(metadata: &Metadata) -> (u64, u64) {
+    use std::os::unix::fs::MetadataExt;
+    let changed_ns =
+        metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec());
+    (metadata.ino(), changed_ns.cast_unsigned())
+}
+
+/// The creation and modification times stand in for the inode and its change time.
+#[cfg(not(unix))]
+pub(crate) fn identity_and_change_ns(metadata: &Metadata) -> (u64, u64) {
+    let to_ns = crate::session::clock::to_ns;
+    (metadata.created().map_or(0, to_ns), metadata.modified().map_or(0, to_ns))
+}

@@ -1,0 +1,161 @@
+//! Opens redb over the disk seam, and turns its failures and panics into our errors.
+
+use std::io;
+use std::ops::Bound;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::{Arc, RwLock};
+
+use redb::{BackendError, ConcurrencyMode, ReadableDatabase, StorageBackend};
+
+use super::disk::{Access, Disk, DiskFile, LockKind};
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+/// redb's default of 1 GiB would be filled by one scan of a large store.
+const CACHE_BYTES: usize = 16 << 20;
+
+pub(super) enum Database {
+    /// Opening this way syncs nothing, which is what makes a listing fast.
+    ReadOnly(redb::ReadOnlyDatabase),
+    Writable(redb::Database),
+}
+
+impl Database {
+    /// `None` if the file needs the recovery that only a writable open does.
+    pub fn read_only(disk: &dyn Disk, path: &Path, check_pages: bool) -> Result<Option<Self>> {
+        let backend = Backend::open(disk, path, Access::Read)?;
+        guard(path, || {
+            match builder()
+                .set_check_integrity_on_open(check_pages)
+                .open_read_only_with_backend(backend)
+            {
+                Err(redb::DatabaseError::RepairAborted) => Ok(None),
+                opened => Ok(Some(Self::ReadOnly(opened?))),
+            }
+        })
+    }
+
+    /// The caller holds the writer lock, without which this could wait for ever.
+    pub fn writable(disk: &dyn Disk, path: &Path, access: Access) -> Result<Self> {
+        let backend = Backend::open(disk, path, access)?;
+        guard(path, || Ok(Self::Writable(builder().create_with_backend(backend)?)))
+    }
+
+    pub fn begin_read(&self, path: &Path) -> Result<redb::ReadTransaction> {
+        guard(path, || match self {
+            Self::ReadOnly(database) => Ok(database.begin_read()?),
+            Self::Writable(database) => Ok(database.begin_read()?),
+        })
+    }
+
+    pub fn begin_write(&self, path: &Path) -> Result<redb::WriteTransaction> {
+        guard(path, || match self {
+            Self::ReadOnly(_) => Err(redb::Error::Io(io::ErrorKind::ReadOnlyFilesystem.into())),
+            Self::Writable(database) => Ok(database.begin_write()?),
+        })
+    }
+}
+
+fn builder() -> redb::Builder {
+    let mut builder = redb::Builder::new();
+    builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(CACHE_BYTES);
+    builder
+}
+
+/// Runs calls into redb, which checks no checksum on a normal read and may panic on a bad page.
+pub(super) fn guard<T>(path: &Path, call: impl FnOnce() -> Result<T, redb::Error>) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(redb::Error::Io(cause))) if !is_damage(&cause) => {
+            Err(Error::Io { action: "use", path: path.to_owned(), source: Arc::new(cause) })
+        }
+        Ok(Err(redb::Error::PreviousIo)) => Err(Error::WritesStopped { path: path.to_owned() }),
+        Ok(Err(redb::Error::DatabaseAlreadyOpen)) => {
+            Err(Error::Busy { path: path.to_owned(), waited: std::time::Duration::ZERO })
+        }
+        Ok(Err(cause)) => Err(Error::damaged(path, cause)),
+        Err(_panic) => Err(Error::damaged(path, "a page cannot be decoded")),
+    }
+}
+
+pub(super) fn is_damage(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData)
+}
+
+/// A [`DiskFile`] as redb wants it. `None` once closed, which releases its locks.
+#[derive(Debug)]
+struct Backend(RwLock<Option<Box<dyn DiskFile>>>);
+
+type Outcome<T> = Result<T, BackendError>;
+
+impl Backend {
+    fn open(disk: &dyn Disk, path: &Path, access: Access) -> Result<Self> {
+        let file = disk.open(path, access).at("open", path)?;
+        // redb would make a new database in an empty file, and hide that the old one is lost.
+        if access != Access::Create && file.size().at("read", path)? == 0 {
+            return Err(Error::damaged(path, "it is empty"));
+        }
+        Ok(Self(RwLock::new(Some(file))))
+    }
+
+    fn with<T>(&self, call: impl FnOnce(&dyn DiskFile) -> io::Result<T>) -> Outcome<T> {
+        match self.0.read().as_deref() {
+            Ok(Some(file)) => Ok(call(file.as_ref())?),
+            _ => Err(io::Error::other("the file is closed").into()),
+        }
+    }
+}
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Outcome<u64> {
+        self.with(|file| file.size())
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Outcome<()> {
+        self.with(|file| file.read_at(offset, out))
+    }
+
+    fn set_len(&self, len: u64) -> Outcome<()> {
+        self.with(|file| file.resize(len))
+    }
+
+    fn sync_data(&self) -> Outcome<()> {
+        self.with(|file| file.sync())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Outcome<()> {
+        self.with(|file| file.write_at(offset, data))
+    }
+
+    fn close(&self) -> Outcome<()> {
+        if let Ok(mut file) = self.0.write() {
+            *file = None;
+        }
+        Ok(())
+    }
+
+    fn try_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<bool> {
+        self.with(|file| file.try_lock((start, end), LockKind::Exclusive))
+    }
+
+    fn try_lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<bool> {
+        self.with(|file| file.try_lock((start, end), LockKind::Shared))
+    }
+
+    fn lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<()> {
+        self.with(|file| file.lock((start, end), LockKind::Exclusive))
+    }
+
+    fn lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<()> {
+        self.with(|file| file.lock((start, end), LockKind::Shared))
+    }
+
+    fn unlock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<()> {
+        self.with(|file| file.unlock((start, end)))
+    }
+
+    fn query_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<bool> {
+        self.with(|file| file.is_locked_elsewhere((start, end)))
+    }
+}

@@ -1,0 +1,110 @@
+//! The real disk.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use redb::backends::FileBackend;
+use redb::{BackendError, StorageBackend};
+
+use super::{Access, ByteRange, Disk, DiskFile, LockKind};
+use crate::platform;
+
+/// The operating system's file system.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct OsDisk;
+
+impl Disk for OsDisk {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
+        let mut options = platform::private_file();
+        options.read(true).write(access != Access::Read).create(access == Access::Create);
+        Ok(Box::new(OsFile(FileBackend::new(platform::open_regular(&options, path)?))))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        platform::private_dir().create(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(dir)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        platform::sync_dir(dir)
+    }
+}
+
+/// redb's backend gives positional I/O and byte-range locks on every platform, without `unsafe`.
+#[derive(Debug)]
+struct OsFile(FileBackend);
+
+fn to_io(error: BackendError) -> io::Error {
+    match error {
+        BackendError::Io(cause) => cause,
+        BackendError::Unsupported => io::ErrorKind::Unsupported.into(),
+        other => io::Error::other(other),
+    }
+}
+
+impl DiskFile for OsFile {
+    fn size(&self) -> io::Result<u64> {
+        self.0.len().map_err(to_io)
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.0.read(offset, out).map_err(to_io)
+    }
+
+    fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+        self.0.write(offset, data).map_err(to_io)
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.0.set_len(size).map_err(to_io)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data().map_err(to_io)
+    }
+
+    fn try_lock(&self, (start, end): ByteRange, kind: LockKind) -> io::Result<bool> {
+        match kind {
+            LockKind::Shared => self.0.try_lock_shared_range(start, end),
+            LockKind::Exclusive => self.0.try_lock_range(start, end),
+        }
+        .map_err(to_io)
+    }
+
+    fn lock(&self, (start, end): ByteRange, kind: LockKind) -> io::Result<()> {
+        match kind {
+            LockKind::Shared => self.0.lock_shared_range(start, end),
+            LockKind::Exclusive => self.0.lock_range(start, end),
+        }
+        .map_err(to_io)
+    }
+
+    fn unlock(&self, (start, end): ByteRange) -> io::Result<()> {
+        self.0.unlock_range(start, end).map_err(to_io)
+    }
+
+    fn is_locked_elsewhere(&self, (start, end): ByteRange) -> io::Result<bool> {
+        self.0.query_lock_range(start, end).map_err(to_io)
+    }
+}
+
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        // Closing alone would leave the locks with a child process that is between fork and exec.
+        let _ = self.0.close();
+    }
+}

@@ -1,0 +1,106 @@
+//! Answers listings and retention from the indexes.
+
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use super::schema::{TableId, row_index, time_key};
+use super::snapshot::Snapshot;
+use super::table::{ALL, KeyRange, Order, View, out_of_order, prefixed};
+use super::{Transaction, rows};
+use crate::Result;
+use crate::policy::Removable;
+use crate::session::{Newest, Page, PageBuilder, Query, Session};
+
+const TIME_BYTES: usize = 8;
+
+pub(super) fn page(view: &impl View, query: &Query) -> Result<Page> {
+    if query.filters_interaction() { by_interaction(view, query) } else { by_updated(view, query) }
+}
+
+/// The entries of a time index from `since_ms` up to, and without, `before_ms`.
+fn time_range(since_ms: Option<i64>, before_ms: Option<i64>) -> KeyRange {
+    let first_older = |at_ms: i64| time_key((at_ms > 0).then(|| at_ms - 1)).to_vec();
+    (
+        before_ms.map_or(Unbounded, |at| Included(first_older(at))),
+        since_ms.map_or(Unbounded, |at| Excluded(first_older(at))),
+    )
+}
+
+fn key_after(view: &impl View, entry: &[u8], prefix_bytes: usize) -> Result<String> {
+    rows::key_text(view, entry.get(prefix_bytes..).unwrap_or_default())
+}
+
+/// The index is in listing order, so only a filter's count costs more than the page.
+fn by_updated(view: &impl View, query: &Query) -> Result<Page> {
+    let (index, range) = (TableId::ByUpdated, time_range(query.updated_since_ms, None));
+    let unfiltered = range == ALL;
+    let mut page = Page::default();
+    let entries = row_index(index).scan(view, range, Order::Ascending);
+    for (position, entry) in
+        entries.take(if unfiltered { query.depth() } else { usize::MAX }).enumerate()
+    {
+        let (entry, _) = entry?;
+        if (query.offset..query.depth()).contains(&position) {
+            page.sessions.push(rows::behind(
+                view,
+                index,
+                &entry,
+                key_after(view, &entry, TIME_BYTES)?,
+            )?);
+        }
+        page.total_count += 1;
+    }
+    if unfiltered {
+        page.total_count = view.count(index)?;
+        if page.total_count != view.count(TableId::Rows)? {
+            return Err(out_of_order(view, index));
+        }
+    }
+    Ok(page)
+}
+
+fn by_interaction(view: &impl View, query: &Query) -> Result<Page> {
+    let index = TableId::ByInteraction;
+    let (since_ms, before_ms) = (query.interacted_since_ms, query.interacted_before_ms);
+    if since_ms.zip(before_ms).is_some_and(|(since, before)| since >= before) {
+        return Ok(Page::default());
+    }
+    let only_updated = Query { updated_since_ms: query.updated_since_ms, ..Query::default() };
+    let mut matches = PageBuilder::new(query);
+    for entry in row_index(index).scan(view, time_range(since_ms, before_ms), Order::Ascending) {
+        let (entry, updated_at_ms) = entry?;
+        if only_updated.admits(updated_at_ms, None) {
+            matches.add(Newest {
+                updated_at_ms,
+                key: key_after(view, &entry, TIME_BYTES)?,
+                item: entry,
+            });
+        }
+    }
+    let (found, total_count) = matches.into_parts();
+    let sessions = found
+        .map(|found| rows::behind(view, index, &found.item, found.key))
+        .collect::<Result<_>>()?;
+    Ok(Page { sessions, total_count })
+}
+
+fn oldest_first(view: &impl View, class: Removable) -> impl Iterator<Item = Result<Session>> {
+    let index = TableId::ByRemovable;
+    row_index(index).scan(view, prefixed(vec![class as u8]), Order::Descending).map(move |entry| {
+        let (entry, _) = entry?;
+        rows::behind(view, index, &entry, key_after(view, &entry, 1 + TIME_BYTES)?)
+    })
+}
+
+impl Snapshot {
+    /// The unprotected sessions of one class, in the reverse of listing order.
+    pub(crate) fn oldest_first(&self, class: Removable) -> impl Iterator<Item = Result<Session>> {
+        oldest_first(self, class)
+    }
+}
+
+impl Transaction<'_> {
+    /// As [`Snapshot::oldest_first`].
+    pub(crate) fn oldest_first(&self, class: Removable) -> impl Iterator<Item = Result<Session>> {
+        oldest_first(self, class)
+    }
+}

@@ -1,0 +1,94 @@
+//! Locks between processes, each on one byte of the empty file `lock`.
+//!
+//! redb has locks of its own, but waits for them without a timeout, and they go with its file,
+//! which a purge replaces.
+
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::Options;
+use super::disk::{Access, ByteRange, DiskFile, LockKind};
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+const FILE_NAME: &str = "lock";
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy)]
+enum Byte {
+    Open = 0,
+    Turnstile = 1,
+    Writer = 2,
+    Maintenance = 3,
+}
+
+impl Byte {
+    fn range(self) -> ByteRange {
+        (Bound::Included(self as u64), Bound::Excluded(self as u64 + 1))
+    }
+}
+
+/// Held until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Lock {
+    file: Box<dyn DiskFile>,
+    path: PathBuf,
+    started: Instant,
+    timeout: Duration,
+}
+
+impl Lock {
+    /// Shared by all who have the store open. `None` if a read-only copy lacks the file.
+    pub fn open(dir: &Path, options: &Options) -> Result<Option<Self>> {
+        let lock = match Self::file(dir, options, Access::Read) {
+            Err(missing) if missing.io_kind() == Some(std::io::ErrorKind::NotFound) => {
+                Self::file(dir, options, Access::Create).ok()
+            }
+            other => Some(other?),
+        };
+        lock.map(|lock| lock.take(Byte::Open, LockKind::Shared)).transpose()
+    }
+
+    /// Keeps everyone else from having the store open.
+    pub fn alone(dir: &Path, options: &Options) -> Result<Self> {
+        Self::file(dir, options, Access::Create)?.take(Byte::Open, LockKind::Exclusive)
+    }
+
+    /// Held for one write transaction.
+    pub fn writer(dir: &Path, options: &Options) -> Result<Self> {
+        // A waiter holds the turnstile, so a busy writer cannot take the lock again and again.
+        let lock = Self::file(dir, options, Access::Create)?
+            .take(Byte::Turnstile, LockKind::Exclusive)?
+            .take(Byte::Writer, LockKind::Exclusive)?;
+        lock.file.unlock(Byte::Turnstile.range()).at("unlock", &lock.path)?;
+        Ok(lock)
+    }
+
+    /// Held for work that spans transactions: import, cleanup, reclaim.
+    pub fn maintenance(dir: &Path, options: &Options) -> Result<Self> {
+        Self::file(dir, options, Access::Create)?.take(Byte::Maintenance, LockKind::Exclusive)
+    }
+
+    fn file(dir: &Path, options: &Options, access: Access) -> Result<Self> {
+        let path = dir.join(FILE_NAME);
+        let file = options.disk.open(&path, access).at("open", &path)?;
+        Ok(Self { file, path, started: Instant::now(), timeout: options.lock_timeout })
+    }
+
+    fn take(self, byte: Byte, kind: LockKind) -> Result<Self> {
+        let mut pause = Duration::from_micros(50);
+        while !self.file.try_lock(byte.range(), kind).at("lock", &self.path)? {
+            let waited = self.started.elapsed();
+            if waited >= self.timeout {
+                return Err(Error::Busy {
+                    path: self.path.parent().unwrap_or(&self.path).to_owned(),
+                    waited,
+                });
+            }
+            std::thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,312 @@
+//! What is known about each log, and the ways in which one changes.
+
+use super::block::{Block, Packer, Payload, Stream};
+use super::log_reader;
+use super::rows;
+use super::schema::{
+    BLOCKS, BlockKey, LOGS, LOGS_BY_KEY, LOGS_BY_NAME, LogId, LogRecord, id_key, text_key,
+};
+use super::table::{ALL, KeyRange, Order, View, prefixed};
+use super::transaction::Transaction;
+use crate::session::{
+    ArchiveReason, CHUNK_BYTES, Json, Log, LogName, MAX_RECORD_BYTES, json, lines,
+};
+use crate::{Error, Result};
+
+/// Compressing a shorter append would cost more time than it saves space. Reclaim packs those.
+const MIN_PACKED_BYTES: usize = 16 << 10;
+
+/// A log with its id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct StoredLog {
+    pub id: LogId,
+    pub record: LogRecord,
+}
+
+impl From<StoredLog> for Log {
+    fn from(StoredLog { record, .. }: StoredLog) -> Self {
+        let LogRecord { name, key, session_id, modified_at_ms, stored_bytes, trashed, .. } = record;
+        Self { name, key, session_id, modified_at_ms, stored_bytes, trashed }
+    }
+}
+
+impl StoredLog {
+    pub(super) fn block(&self, stream: Stream, position: u64, payload: Payload) -> Block {
+        let LogRecord { name, key, modified_at_ms, trashed, .. } = &self.record;
+        let at = BlockKey { log: self.id, stream, position };
+        let (key, name) = (key.clone().unwrap_or_default(), name.to_string());
+        Block { at, key, name, trashed: *trashed, modified_at_ms: *modified_at_ms, payload }
+    }
+
+    pub(super) fn key_entry(&self) -> Option<Vec<u8>> {
+        Some([text_key(self.record.key.as_ref()?), id_key(self.id.0).to_vec()].concat())
+    }
+}
+
+pub(super) fn by_id(view: &impl View, id: LogId) -> Result<Option<StoredLog>> {
+    Ok(LOGS.get(view, &id_key(id.0))?.map(|record| StoredLog { id, record }))
+}
+
+fn indexed(view: &impl View, id: LogId) -> Result<StoredLog> {
+    Ok(StoredLog { id, record: LOGS.require(view, &id_key(id.0))? })
+}
+
+pub(super) fn named(view: &impl View, name: &LogName) -> Result<Option<StoredLog>> {
+    LOGS_BY_NAME.get(view, name.as_str().as_bytes())?.map(|id| indexed(view, id)).transpose()
+}
+
+pub(super) fn require(view: &impl View, name: &LogName) -> Result<StoredLog> {
+    named(view, name)?.ok_or_else(|| Error::NotFound(format!("the store has no log named {name}")))
+}
+
+pub(super) fn all(view: &impl View) -> impl Iterator<Item = Result<StoredLog>> {
+    LOGS.scan(view, ALL, Order::Ascending).map(|entry| {
+        let (key, record) = entry?;
+        let id = key.try_into().map_err(|_| view.damaged("a log has no id"))?;
+        Ok(StoredLog { id: LogId(u64::from_be_bytes(id)), record })
+    })
+}
+
+pub(super) fn of_key(view: &impl View, key: &str) -> Result<Vec<StoredLog>> {
+    LOGS_BY_KEY
+        .scan(view, prefixed(text_key(key)), Order::Ascending)
+        .map(|entry| indexed(view, entry?.1))
+        .collect()
+}
+
+pub(super) fn by_name(logs: Vec<StoredLog>) -> Vec<Log> {
+    let mut logs: Vec<Log> = logs.into_iter().map(Log::from).collect();
+    logs.sort_by(|a, b| a.name.cmp(&b.name));
+    logs
+}
+
+impl Transaction<'_> {
+    /// The log of this name.
+    pub fn log(&self, name: &LogName) -> Result<Option<Log>> {
+        Ok(named(self, name)?.map(Log::from))
+    }
+
+    /// As [`Sessions::last_records`](crate::session::Sessions::last_records).
+    pub fn last_records(&self, name: &LogName, count: usize) -> Result<Vec<Vec<u8>>> {
+        log_reader::last_records(self, name, count)
+    }
+
+    /// Starts an empty transcript or trajectory in the history of `key`. The name must be free.
+    pub fn create_log(
+        &mut self,
+        name: &LogName,
+        key: &str,
+        session_id: &str,
+        at_ms: i64,
+    ) -> Result<()> {
+        let (key, session_id) = (Some(key.to_owned()), Some(session_id.to_owned()));
+        let log = Log {
+            name: name.clone(),
+            key,
+            session_id,
+            modified_at_ms: at_ms,
+            stored_bytes: 0,
+            trashed: false,
+        };
+        self.insert_log(log).map(drop)
+    }
+
+    /// Appends `records`: JSON objects, each on one line that ends in a line feed.
+    pub fn append(&mut self, name: &LogName, records: &[u8], at_ms: i64) -> Result<()> {
+        if !name.kind().has_records() || records.last().is_some_and(|&last| last != b'\n') {
+            return Err(Error::Invalid(format!(
+                "only whole lines of a transcript or trajectory can be appended to {name}"
+            )));
+        }
+        let mut log = require(self, name)?;
+        log.record.modified_at_ms = log.record.modified_at_ms.max(at_ms);
+        let (mut start, mut end, mut count) = (0, 0, 0);
+        for line in lines(records) {
+            check_record(&line[..line.len() - 1])?;
+            (end, count) = (end + line.len(), count + 1);
+            if end - start >= CHUNK_BYTES || end == records.len() {
+                let bytes = records[start..end].to_vec();
+                let payload = match bytes.len() {
+                    ..MIN_PACKED_BYTES => Payload::plain(bytes, count),
+                    _ => Packer::default().pack(bytes, count),
+                };
+                self.append_data(&mut log, payload)?;
+                (start, count) = (end, 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts a log aside under an archive's name, which it returns. Sessions that have it as their
+    /// transcript go on doing so until they are given another.
+    pub fn archive_log(
+        &mut self,
+        name: &LogName,
+        reason: ArchiveReason,
+        at_ms: i64,
+    ) -> Result<LogName> {
+        let (log, archived) = (require(self, name)?, self.free_archive_name(name, reason, at_ms)?);
+        self.relabel(&log, |record| record.name = archived.clone())?;
+        Ok(archived)
+    }
+
+    pub(crate) fn free_archive_name(
+        &self,
+        name: &LogName,
+        reason: ArchiveReason,
+        mut at_ms: i64,
+    ) -> Result<LogName> {
+        at_ms = at_ms.clamp(0, crate::session::clock::LATEST_MS / 2);
+        while named(self, &name.archived(reason, at_ms))?.is_some() {
+            at_ms += 1;
+        }
+        Ok(name.archived(reason, at_ms))
+    }
+
+    pub(crate) fn log_named(&self, name: &LogName) -> Result<Option<StoredLog>> {
+        named(self, name)
+    }
+
+    pub(crate) fn log_by_id(&self, id: LogId) -> Result<Option<StoredLog>> {
+        by_id(self, id)
+    }
+
+    pub(crate) fn insert_log(&mut self, log: Log) -> Result<StoredLog> {
+        let Log { name, key, session_id, modified_at_ms, trashed, .. } = log;
+        let record = LogRecord {
+            name,
+            key,
+            session_id,
+            modified_at_ms,
+            trashed,
+            lines: 0,
+            plain_bytes: 0,
+            stored_bytes: 0,
+        };
+        let log = StoredLog { id: LogId(self.next_id(|counters| &mut counters.log)?), record };
+        self.replace_log(None, Some(&log))?;
+        Ok(log)
+    }
+
+    pub(crate) fn append_data(&mut self, log: &mut StoredLog, payload: Payload) -> Result<()> {
+        let block = self.put_block(&log.block(Stream::Data, log.record.lines, payload))?;
+        log.record.lines += u64::from(block.lines);
+        log.record.plain_bytes += u64::from(block.plain_bytes);
+        log.record.stored_bytes += u64::from(block.stored_bytes);
+        LOGS.put(self, &id_key(log.id.0), &log.record)
+    }
+
+    pub(crate) fn add_quarantine(
+        &mut self,
+        log: &mut StoredLog,
+        offset_bytes: u64,
+        payload: Payload,
+    ) -> Result<()> {
+        // Bytes set aside from an earlier state of the file may have had the same offset.
+        let range = prefixed(BlockKey::prefix(log.id, Stream::Quarantine));
+        let last = log_reader::blocks(self, range, Order::Descending).next().transpose()?;
+        let position = last.map_or(offset_bytes, |(key, _)| offset_bytes.max(key.position + 1));
+        let block = self.put_block(&log.block(Stream::Quarantine, position, payload))?;
+        log.record.stored_bytes += u64::from(block.stored_bytes);
+        LOGS.put(self, &id_key(log.id.0), &log.record)
+    }
+
+    /// Forgets the quarantined bytes from `offset_bytes` on, because they are being read again.
+    pub(crate) fn retract_quarantine(
+        &mut self,
+        log: &mut StoredLog,
+        offset_bytes: u64,
+    ) -> Result<()> {
+        let from = BlockKey { log: log.id, stream: Stream::Quarantine, position: offset_bytes };
+        let range = (
+            std::ops::Bound::Included(from.to_bytes()),
+            prefixed(BlockKey::prefix(log.id, from.stream)).1,
+        );
+        log.record.stored_bytes =
+            log.record.stored_bytes.saturating_sub(self.forget_blocks(range)?);
+        LOGS.put(self, &id_key(log.id.0), &log.record)
+    }
+
+    /// Changes a log's name, key or place in the trash. Rows follow it to a new name.
+    pub(crate) fn relabel(
+        &mut self,
+        log: &StoredLog,
+        edit: impl FnOnce(&mut LogRecord),
+    ) -> Result<StoredLog> {
+        let mut new = log.clone();
+        edit(&mut new.record);
+        if new == *log {
+            return Ok(new);
+        }
+        self.replace_log(Some(log), Some(&new))?;
+        if new.record.name != log.record.name {
+            for key in rows::using(self, &log.record.name)? {
+                self.edit_row(&key, |row| row.transcript = Some(new.record.name.clone()))?;
+            }
+        }
+        let label =
+            |log: &StoredLog| (log.record.name.clone(), log.record.key.clone(), log.record.trashed);
+        if label(&new) != label(log) {
+            self.put_block(&new.block(Stream::Label, 0, Payload::plain(Vec::new(), 0)))?;
+        }
+        Ok(new)
+    }
+
+    /// Its blocks stay in their segments until those are reclaimed.
+    pub(crate) fn delete_log(&mut self, log: &StoredLog) -> Result<()> {
+        for key in rows::using(self, &log.record.name)? {
+            self.edit_row(&key, |row| row.transcript = None)?;
+        }
+        self.forget_blocks(prefixed(id_key(log.id.0).to_vec()))?;
+        self.replace_log(Some(log), None)
+    }
+
+    /// Returns their stored bytes.
+    fn forget_blocks(&mut self, range: KeyRange) -> Result<u64> {
+        let blocks: Vec<_> = BLOCKS.scan(self, range, Order::Ascending).collect::<Result<_>>()?;
+        blocks
+            .iter()
+            .map(|(key, block)| BLOCKS.remove(self, key).map(|()| u64::from(block.stored_bytes)))
+            .sum()
+    }
+
+    /// The only place where a log's name or key changes, so that no index can be forgotten.
+    pub(super) fn replace_log(
+        &mut self,
+        old: Option<&StoredLog>,
+        new: Option<&StoredLog>,
+    ) -> Result<()> {
+        if let Some(new) = new {
+            new.record.key.as_deref().map(rows::check_key).transpose()?;
+            if named(self, &new.record.name)?.is_some_and(|holder| holder.id != new.id) {
+                return Err(Error::Invalid(format!(
+                    "the store already has a log named {}",
+                    new.record.name
+                )));
+            }
+        }
+        if let Some(old) = old {
+            LOGS.remove(self, &id_key(old.id.0))?;
+            LOGS_BY_NAME.remove(self, old.record.name.as_str().as_bytes())?;
+            old.key_entry().map(|entry| LOGS_BY_KEY.remove(self, &entry)).transpose()?;
+        }
+        if let Some(new) = new {
+            LOGS.put(self, &id_key(new.id.0), &new.record)?;
+            LOGS_BY_NAME.put(self, new.record.name.as_str().as_bytes(), &new.id)?;
+            new.key_entry().map(|entry| LOGS_BY_KEY.put(self, &entry, &new.id)).transpose()?;
+        }
+        Ok(())
+    }
+}
+
+fn check_record(line: &[u8]) -> Result<()> {
+    if line.len() > MAX_RECORD_BYTES {
+        return Err(Error::TooLarge { what: "a record", limit_bytes: MAX_RECORD_BYTES });
+    }
+    match Json::parse(line) {
+        Some(record) if record.is_object() && !json::layout::has_control_bytes(record.raw()) => {
+            Ok(())
+        }
+        _ => Err(Error::Invalid("a record must be one JSON object on one line".into())),
+    }
+}

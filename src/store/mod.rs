@@ -1,0 +1,195 @@
+//! The engine: rows in redb, logs in append-only segment files.
+//!
+//! A [`Store`] gives [`Snapshot`]s to read and runs [`Transaction`]s to write. Any number of
+//! threads and processes can do both at once. `format/README.md` specifies the files.
+//!
+//! ```
+//! use clawstore::session::{LogName, Query, Row, Session, Sessions};
+//! use clawstore::store::Store;
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let store = Store::create(dir.path())?;
+//!
+//! let transcript = LogName::for_session("s1");
+//! let mut session = Session::new("agent:main:main", Row::parse(br#"{"sessionId":"s1","updatedAt":1000}"#)?);
+//! session.transcript = Some(transcript.clone());
+//!
+//! // The row and its first line become durable together.
+//! let name = transcript.clone();
+//! store.write(move |txn| {
+//!     txn.create_log(&name, &session.key, "s1", 1000)?;
+//!     txn.append(&name, b"{\"type\":\"session\",\"version\":3,\"id\":\"s1\"}\n", 1000)?;
+//!     txn.put_session(&session)
+//! })?;
+//!
+//! let snapshot = store.snapshot()?;
+//! assert_eq!(snapshot.list(&Query::default())?.total_count, 1);
+//! assert_eq!(snapshot.last_records(&transcript, 20)?.len(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod append;
+mod block;
+mod bulky;
+mod database;
+mod disk;
+mod engine;
+mod listing;
+mod lock;
+mod log_reader;
+mod logs;
+mod rows;
+mod schema;
+mod seen;
+mod segment;
+mod snapshot;
+mod table;
+mod transaction;
+mod trash;
+mod verify;
+mod writer;
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub(crate) use block::{Packer, Payload};
+pub use disk::{Access, ByteRange, Disk, DiskFile, LockKind, OsDisk};
+pub(crate) use disk::{OverlayDisk, create_dirs};
+pub(crate) use engine::is_unwritable;
+pub(crate) use logs::StoredLog;
+pub(crate) use rows::PackedSession;
+pub use schema::FORMAT_VERSION;
+pub(crate) use schema::{LogId, RowOrigin, SeenLog, SeenRow, SourceState};
+pub use snapshot::Snapshot;
+pub use transaction::Transaction;
+pub use trash::{Removal, TrashEntry, TrashId};
+pub use verify::{Problem, Verification};
+pub use writer::Pending;
+
+use self::engine::Engine;
+use self::lock::Lock;
+use self::writer::Writer;
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+/// How a store is opened.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// How long to wait for another process before failing with [`Error::Busy`]. 30 seconds.
+    pub lock_timeout: Duration,
+    /// The size past which a new segment is started. 32 MiB. Reclaim needs this much free space.
+    pub segment_bytes: u64,
+    /// Where the files are. [`OsDisk`].
+    pub disk: Arc<dyn Disk>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            lock_timeout: Duration::from_secs(30),
+            segment_bytes: 32 << 20,
+            disk: Arc::new(OsDisk),
+        }
+    }
+}
+
+impl Options {
+    /// Opens the store in `dir`, if there is one. Syncs nothing until the first write.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Option<Store>> {
+        let dir = dir.as_ref();
+        if !Engine::exists(dir, self)? {
+            return Ok(None);
+        }
+        Store::checked(Engine::new(dir, self, Lock::open(dir, self)?)).map(Some)
+    }
+
+    /// Opens the store in `dir`, durably creating an empty one first if there is none.
+    pub fn create(&self, dir: impl AsRef<Path>) -> Result<Store> {
+        let dir = std::path::absolute(&dir).at("find", dir.as_ref())?;
+        if let Some(store) = self.open(&dir)? {
+            return Ok(store);
+        }
+        create_dirs(self.disk.as_ref(), &dir)?;
+        let engine = Engine::new(&dir, self, Lock::open(&dir, self)?);
+        engine.create_if_absent()?;
+        Store::checked(engine)
+    }
+}
+
+/// The sessions of one agent. Share it between threads by reference or in an `Arc`.
+pub struct Store {
+    writer: OnceLock<Result<Writer>>,
+    engine: Arc<Engine>,
+}
+
+impl Store {
+    /// Opens an existing store with the default [`Options`].
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        let missing =
+            || Error::NotFound(format!("there is no store in {}", dir.as_ref().display()));
+        Options::default().open(&dir)?.ok_or_else(missing)
+    }
+
+    /// Opens or creates a store with the default [`Options`].
+    pub fn create(dir: impl AsRef<Path>) -> Result<Self> {
+        Options::default().create(dir)
+    }
+
+    fn checked(engine: Arc<Engine>) -> Result<Self> {
+        engine.snapshot()?.check_format()?;
+        Ok(Self { writer: OnceLock::new(), engine })
+    }
+
+    /// The store's directory.
+    pub fn dir(&self) -> &Path {
+        &self.engine.dir
+    }
+
+    /// A view of the latest commit, by any process.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        self.engine.snapshot()
+    }
+
+    /// Runs `work` atomically. When this returns `Ok`, the changes survive a power cut. When
+    /// `work` fails, none of them happened.
+    ///
+    /// Writes from several threads share a commit. `work` runs on the writer's thread and holds
+    /// up every other write, so it should not wait for anything, nor write to this store again.
+    pub fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.submit(work)?.wait()
+    }
+
+    /// Like [`Store::write`] without the waiting, so that one thread can fill a batch. Writes run
+    /// in the order of their submission. Blocks while the writer's queue is full.
+    pub fn submit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<Pending<T>> {
+        let writer = self.writer.get_or_init(|| Writer::start(&self.engine));
+        Ok(writer.as_ref().map_err(Error::clone)?.submit(work))
+    }
+
+    /// For work that is a batch in itself: runs on the calling thread, in its own transaction.
+    pub(crate) fn transact<T>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.engine.write(work)
+    }
+
+    /// Keeps other imports, cleanups and reclaims away until the result is dropped.
+    pub(crate) fn lock_maintenance(&self) -> Result<Lock> {
+        Lock::maintenance(&self.engine.dir, &self.engine.options)
+    }
+}
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Store").field(&self.engine.dir).finish()
+    }
+}

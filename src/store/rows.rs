@@ -1,0 +1,231 @@
+//! Rows, and the indexes that change with them.
+
+use super::bulky::{self, Split};
+use super::schema::{ROWS, RowOrigin, RowRecord, TableId, row_index, text_key, time_key};
+use super::table::{ALL, Order, View, prefixed};
+use super::transaction::Transaction;
+use crate::policy::KeyClass;
+use crate::session::key::MAX_KEY_BYTES;
+use crate::session::{Detail, Digest, LogName, MAX_ROW_BYTES, Session};
+use crate::{Error, Result};
+
+pub(super) const INDEXES: [TableId; 4] =
+    [TableId::ByUpdated, TableId::ByInteraction, TableId::ByRemovable, TableId::ByTranscript];
+
+impl RowRecord {
+    /// The row's entry in one of the [`INDEXES`], if it has one there.
+    pub fn index_key(&self, index: TableId, key: &str) -> Option<Vec<u8>> {
+        let prefix = match index {
+            TableId::ByUpdated => time_key(self.updated_at_ms).to_vec(),
+            TableId::ByInteraction => time_key(Some(self.interacted_at_ms?)).to_vec(),
+            TableId::ByRemovable => {
+                [&[self.removable? as u8][..], &time_key(self.updated_at_ms)].concat()
+            }
+            TableId::ByTranscript => text_key(self.transcript.as_ref()?.as_str()),
+            _ => return None,
+        };
+        Some([&prefix, key.as_bytes()].concat())
+    }
+
+    pub fn into_session(self, view: &impl View, key: String, detail: Detail) -> Result<Session> {
+        let row = bulky::join(view, self.brief.into_vec(), &self.bulky, detail)?;
+        Ok(Session { key, row, transcript: self.transcript, header_time_ms: self.header_time_ms })
+    }
+}
+
+pub(super) fn key_text(view: &impl View, bytes: &[u8]) -> Result<String> {
+    String::from_utf8(bytes.to_vec()).map_err(|_| view.damaged("a session key is no text"))
+}
+
+pub(super) fn get(view: &impl View, key: &str, detail: Detail) -> Result<Option<Session>> {
+    ROWS.get(view, key.as_bytes())?
+        .map(|record| record.into_session(view, key.to_owned(), detail))
+        .transpose()
+}
+
+pub(super) fn records(view: &impl View) -> impl Iterator<Item = Result<(String, RowRecord)>> {
+    ROWS.scan(view, ALL, Order::Ascending)
+        .map(|entry| entry.and_then(|(key, record)| Ok((key_text(view, &key)?, record))))
+}
+
+pub(super) fn all(view: &impl View, detail: Detail) -> impl Iterator<Item = Result<Session>> {
+    records(view)
+        .map(move |entry| entry.and_then(|(key, record)| record.into_session(view, key, detail)))
+}
+
+/// The session that an index entry stands for. An index is never taken at its word.
+pub(super) fn behind(
+    view: &impl View,
+    index: TableId,
+    entry: &[u8],
+    key: String,
+) -> Result<Session> {
+    let record = ROWS.require(view, key.as_bytes())?;
+    if record.index_key(index, &key).as_deref() != Some(entry) {
+        return Err(view.damaged(format!("index {} disagrees with a row", index.name())));
+    }
+    record.into_session(view, key, Detail::Brief)
+}
+
+/// The keys whose current transcript is `name`.
+pub(super) fn using(view: &impl View, name: &LogName) -> Result<Vec<String>> {
+    let prefix = text_key(name.as_str());
+    (row_index(TableId::ByTranscript).scan(view, prefixed(prefix.clone()), Order::Ascending))
+        .map(|entry| key_text(view, &entry?.0[prefix.len()..]))
+        .collect()
+}
+
+/// A session made ready for storage. The hashing is done, and needs no transaction.
+pub(crate) struct PackedSession {
+    pub key: String,
+    pub transcript: Option<LogName>,
+    pub header_time_ms: Option<i64>,
+    pub updated_at_ms: Option<i64>,
+    interacted_at_ms: Option<i64>,
+    class: KeyClass,
+    split: Split,
+}
+
+impl PackedSession {
+    pub fn new(session: &Session) -> Result<Self> {
+        check_key(&session.key)?;
+        if session.row.as_bytes().len() > MAX_ROW_BYTES {
+            return Err(Error::TooLarge { what: "a row", limit_bytes: MAX_ROW_BYTES });
+        }
+        Ok(Self {
+            key: session.key.clone(),
+            transcript: session.transcript.clone(),
+            header_time_ms: session.header_time_ms,
+            updated_at_ms: session.updated_at_ms(),
+            interacted_at_ms: session.last_interaction_at_ms(),
+            class: KeyClass::of(session),
+            split: Split::of(&session.row),
+        })
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.split.digest()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let shared: usize = self.split.shared.iter().map(|(_, bytes)| bytes.len()).sum();
+        2 * (size_of::<Self>() + self.key.len() + self.split.brief.as_bytes().len()) + shared
+    }
+}
+
+pub(super) fn check_key(key: &str) -> Result<()> {
+    match key.len() {
+        ..=MAX_KEY_BYTES => Ok(()),
+        _ => Err(Error::TooLarge { what: "a session key", limit_bytes: MAX_KEY_BYTES }),
+    }
+}
+
+impl Transaction<'_> {
+    /// The session under exactly this key.
+    pub fn session(&self, key: &str, detail: Detail) -> Result<Option<Session>> {
+        get(self, key, detail)
+    }
+
+    /// How many sessions there are.
+    pub fn session_count(&self) -> Result<u64> {
+        self.count(TableId::Rows)
+    }
+
+    /// Adds a session or replaces the one under its key. Its transcript, if any, must exist.
+    pub fn put_session(&mut self, session: &Session) -> Result<()> {
+        if let Some(name) = &session.transcript {
+            super::logs::require(self, name)?;
+        }
+        self.put_packed(PackedSession::new(session)?, None)
+    }
+
+    /// Without an `origin`, the change is one made here and not by the source.
+    pub(crate) fn put_packed(
+        &mut self,
+        packed: PackedSession,
+        origin: Option<RowOrigin>,
+    ) -> Result<()> {
+        let old = ROWS.get(self, packed.key.as_bytes())?;
+        let record = self.record_of(&packed, old.as_ref(), origin)?;
+        if old.as_ref().is_none_or(|old| old.bulky != record.bulky) {
+            self.retain_shared(&record.bulky, &packed.split.shared)?;
+            self.release_shared(old.as_ref().map_or(&[], |old| &old.bulky))?;
+        }
+        self.replace_row(&packed.key, old.as_ref(), Some(&record))
+    }
+
+    /// A record for a row that goes straight to the trash.
+    pub(super) fn detached_record(&mut self, session: &Session) -> Result<RowRecord> {
+        let packed = PackedSession::new(session)?;
+        let record = self.record_of(&packed, None, None)?;
+        self.retain_shared(&record.bulky, &packed.split.shared)?;
+        Ok(record)
+    }
+
+    fn record_of(
+        &self,
+        packed: &PackedSession,
+        old: Option<&RowRecord>,
+        origin: Option<RowOrigin>,
+    ) -> Result<RowRecord> {
+        let Split { brief, bulky, .. } = &packed.split;
+        let mut bulky = bulky.clone();
+        if brief.detail() == Detail::Brief {
+            let left_out = |name: &str| {
+                brief.members().any(|(found, _)| found == name)
+                    && packed.split.bulky.iter().all(|new| new.name != name)
+            };
+            bulky.extend(
+                old.iter()
+                    .flat_map(|old| &old.bulky)
+                    .filter(|member| left_out(&member.name))
+                    .cloned(),
+            );
+        }
+        let before = match old {
+            Some(old) => old.origin.map(|origin| origin.seen),
+            None if origin.is_none() => self.removed_row(&packed.key)?,
+            None => None,
+        };
+        Ok(RowRecord {
+            updated_at_ms: packed.updated_at_ms,
+            interacted_at_ms: packed.interacted_at_ms,
+            header_time_ms: packed.header_time_ms,
+            removable: packed.class.removable(),
+            transcript: packed.transcript.clone(),
+            brief: brief.as_bytes().to_vec().into(),
+            bulky,
+            origin: origin.or(before.map(|seen| RowOrigin { seen, changed_here: true })),
+        })
+    }
+
+    /// The only place where a row changes, so that no index can be forgotten.
+    pub(super) fn replace_row(
+        &mut self,
+        key: &str,
+        old: Option<&RowRecord>,
+        new: Option<&RowRecord>,
+    ) -> Result<()> {
+        for index in INDEXES {
+            let entry =
+                |record: &RowRecord| Some((record.index_key(index, key)?, record.updated_at_ms));
+            let (old, new) = (old.and_then(entry), new.and_then(entry));
+            if old != new {
+                old.map(|(entry, _)| row_index(index).remove(self, &entry)).transpose()?;
+                new.map(|(entry, value)| row_index(index).put(self, &entry, &value)).transpose()?;
+            }
+        }
+        match new {
+            Some(record) => ROWS.put(self, key.as_bytes(), record),
+            None => ROWS.remove(self, key.as_bytes()),
+        }
+    }
+
+    /// Changes what is known about a row, and not the row itself.
+    pub(super) fn edit_row(&mut self, key: &str, edit: impl FnOnce(&mut RowRecord)) -> Result<()> {
+        let old = ROWS.require(self, key.as_bytes())?;
+        let mut new = old.clone();
+        edit(&mut new);
+        self.replace_row(key, Some(&old), Some(&new))
+    }
+}

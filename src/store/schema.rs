@@ -1,0 +1,233 @@
+//! The tables, their keys and their values. `format/README.md` specifies the same; a change to
+//! either is a change of format.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::block::Stream;
+use super::table::{Bytes, Table};
+use crate::policy::Removable;
+use crate::session::{Bookmark, Digest, LogName, SourceFormat, Version};
+
+/// The version of the format that this release writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+macro_rules! tables {
+    ($($id:ident $name:literal $(=> $constant:ident: $value:ty)?,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(super) enum TableId { $($id,)* }
+
+        impl TableId {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$id),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$id => $name,)* }
+            }
+        }
+
+        $($(pub(super) const $constant: Table<$value> = Table::new(TableId::$id);)?)*
+    };
+}
+
+tables! {
+    Meta "meta",
+    Rows "rows" => ROWS: RowRecord,
+    ByUpdated "rows_by_updated",
+    ByInteraction "rows_by_interaction",
+    ByRemovable "rows_by_removable",
+    ByTranscript "rows_by_transcript",
+    Shared "shared" => SHARED: SharedRecord,
+    SharedUses "shared_uses" => SHARED_USES: u64,
+    Logs "logs" => LOGS: LogRecord,
+    LogsByName "logs_by_name" => LOGS_BY_NAME: LogId,
+    LogsByKey "logs_by_key" => LOGS_BY_KEY: LogId,
+    Blocks "blocks" => BLOCKS: BlockRecord,
+    Segments "segments" => SEGMENTS: u64,
+    Trash "trash" => TRASH: TrashRecord,
+    SeenLogs "seen_logs" => SEEN_LOGS: SeenLog,
+    RemovedRows "removed_rows" => REMOVED_ROWS: SeenRow,
+}
+
+impl TableId {
+    pub fn definition(self) -> redb::TableDefinition<'static, Bytes, Bytes> {
+        redb::TableDefinition::new(self.name())
+    }
+}
+
+/// An index of the rows. Its value is the row's `updatedAt`, so that matches can be put in
+/// listing order without reading them.
+pub(super) const fn row_index(id: TableId) -> Table<Option<i64>> {
+    Table::new(id)
+}
+
+pub(super) const FORMAT: (Table<u32>, &[u8]) = (Table::new(TableId::Meta), b"format");
+pub(super) const COUNTERS: (Table<Counters>, &[u8]) = (Table::new(TableId::Meta), b"counters");
+pub(super) const SOURCE: (Table<SourceState>, &[u8]) = (Table::new(TableId::Meta), b"source");
+
+/// The last id given out of each kind. None is ever given out twice.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Counters {
+    pub segment: u64,
+    pub log: u64,
+    pub trash: u64,
+}
+
+/// Names a log for life, through any renaming.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct LogId(pub(super) u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) struct SegmentId(pub u64);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct RowRecord {
+    pub updated_at_ms: Option<i64>,
+    pub interacted_at_ms: Option<i64>,
+    pub header_time_ms: Option<i64>,
+    pub removable: Option<Removable>,
+    pub transcript: Option<LogName>,
+    /// The row's JSON, with `null` for each bulky member.
+    pub brief: ByteBuf,
+    pub bulky: Vec<BulkyMember>,
+    pub origin: Option<RowOrigin>,
+}
+
+/// The value of one member, as pieces to be joined.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct BulkyMember {
+    pub name: String,
+    pub pieces: Vec<Piece>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Piece {
+    Inline(ByteBuf),
+    Shared(Digest),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct SharedRecord {
+    pub compressed: bool,
+    pub plain_bytes: u32,
+    pub bytes: ByteBuf,
+}
+
+/// How a row stood in the source when it was last compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SeenRow {
+    pub digest: Digest,
+    pub updated_at_ms: Option<i64>,
+    pub format: SourceFormat,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RowOrigin {
+    pub seen: SeenRow,
+    pub changed_here: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LogRecord {
+    pub name: LogName,
+    pub key: Option<String>,
+    pub session_id: Option<String>,
+    pub modified_at_ms: i64,
+    pub trashed: bool,
+    /// Records; or blocks, in a log of a kind that has none.
+    pub lines: u64,
+    pub plain_bytes: u64,
+    pub stored_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct BlockRecord {
+    pub segment: SegmentId,
+    pub offset_bytes: u64,
+    pub stored_bytes: u32,
+    pub plain_bytes: u32,
+    pub lines: u32,
+    /// Whether compressing it has been tried.
+    pub packed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct TrashRecord {
+    pub run_id: String,
+    pub removed_at_ms: i64,
+    pub reason: String,
+    pub session: Option<(String, RowRecord)>,
+    /// Each with the name that it had.
+    pub logs: Vec<(LogId, LogName)>,
+    /// Files that stayed in OpenClaw's folder: the name each had, and the name it has.
+    pub left_in_folder: Vec<(LogName, LogName)>,
+}
+
+/// How one of the source's logs stood when it was last read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SeenLog {
+    /// Where it went. The log may since have been renamed, extended or removed.
+    pub log: Option<LogId>,
+    /// `None` until it has been read to its end.
+    pub version: Option<Version>,
+    pub bookmark: Option<Bookmark>,
+    /// How many lines the log had then.
+    pub lines: u64,
+    /// Quarantined bytes from here on were an unfinished line, which may yet be completed.
+    pub settled_bytes: u64,
+}
+
+/// How the store stands to OpenClaw's data.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SourceState {
+    /// Until a migration has finished, the source is in charge.
+    pub migrated: bool,
+    /// Whether OpenClaw has changed anything since the last migration.
+    pub written_since: bool,
+    /// Of the source at the last catch-up.
+    pub fingerprint: Option<Digest>,
+    /// What the source was then.
+    pub format: Option<SourceFormat>,
+}
+
+pub(super) fn id_key(id: u64) -> [u8; 8] {
+    id.to_be_bytes()
+}
+
+/// Sorts the newest first and the undated last.
+pub(super) fn time_key(at_ms: Option<i64>) -> [u8; 8] {
+    at_ms.map_or(u64::MAX, |at_ms| i64::MAX.abs_diff(at_ms.max(0))).to_be_bytes()
+}
+
+/// Text that more of a key follows. No UTF-8 text holds the byte that ends it.
+pub(super) fn text_key(text: &str) -> Vec<u8> {
+    [text.as_bytes(), &[0xff]].concat()
+}
+
+/// Where a block stands among all blocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BlockKey {
+    pub log: LogId,
+    pub stream: Stream,
+    /// The number of its first line; for quarantined bytes, their offset in the source.
+    pub position: u64,
+}
+
+impl BlockKey {
+    pub fn prefix(log: LogId, stream: Stream) -> Vec<u8> {
+        [&id_key(log.0)[..], &[stream as u8]].concat()
+    }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        [Self::prefix(self.log, self.stream), id_key(self.position).to_vec()].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (log, rest) = bytes.split_first_chunk()?;
+        let (&stream, position) = rest.split_first()?;
+        Some(Self {
+            log: LogId(u64::from_be_bytes(*log)),
+            stream: Stream::from_byte(stream)?,
+            position: u64::from_be_bytes(position.try_into().ok()?),
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! Segment files: a header, then blocks, only ever appended.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::block::{self, Block, Flaw};
+use super::database::is_damage;
+use super::disk::{Access, DiskFile};
+use super::engine::Engine;
+use super::schema::{BlockKey, BlockRecord, FORMAT_VERSION, SegmentId};
+use crate::error::IoContext;
+use crate::sync::locked;
+use crate::{Error, Result};
+
+pub(super) const DIR_NAME: &str = "segments";
+pub(super) const HEADER_BYTES: u64 = 12;
+const MAGIC: &[u8; 8] = b"clawseg\n";
+const MAX_OPEN_FILES: usize = 32;
+
+pub(super) fn header() -> Vec<u8> {
+    [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat()
+}
+
+pub(super) fn path(store_dir: &Path, id: SegmentId) -> PathBuf {
+    store_dir.join(DIR_NAME).join(format!("{:08}.seg", id.0))
+}
+
+/// The segment files that exist, whether or not the database knows them, oldest first.
+pub(super) fn on_disk(disk: &dyn super::Disk, store_dir: &Path) -> Result<Vec<SegmentId>> {
+    let dir = store_dir.join(DIR_NAME);
+    let names = disk.list(&dir).if_present("list", &dir)?.unwrap_or_default();
+    let mut ids: Vec<_> = names
+        .iter()
+        .filter_map(|name| name.strip_suffix(".seg")?.parse().ok())
+        .map(SegmentId)
+        .collect();
+    ids.sort();
+    Ok(ids)
+}
+
+/// One open segment.
+#[derive(Debug)]
+pub(super) struct Segment {
+    pub file: Box<dyn DiskFile>,
+    pub path: PathBuf,
+}
+
+impl Segment {
+    /// `None` if the file does not exist.
+    pub fn open(engine: &Engine, id: SegmentId, access: Access) -> Result<Option<Self>> {
+        let path = path(&engine.dir, id);
+        Ok(engine
+            .options
+            .disk
+            .open(&path, access)
+            .if_present("open", &path)?
+            .map(|file| Self { file, path }))
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.file.size().at("read", &self.path)
+    }
+
+    pub fn flawed(&self, offset_bytes: u64, flaw: Flaw) -> Error {
+        Error::damaged(&self.path, format!("the block at byte {offset_bytes} {flaw}"))
+    }
+
+    pub fn read(&self, offset_bytes: u64, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        match self.file.read_at(offset_bytes, &mut bytes) {
+            Err(cause) if is_damage(&cause) => Err(self.flawed(offset_bytes, "is cut short")),
+            other => other.map(|()| bytes).at("read", &self.path),
+        }
+    }
+
+    /// The block that the database says is `key`.
+    pub fn block(&self, key: BlockKey, record: &BlockRecord) -> Result<Block> {
+        let bytes = self.read(record.offset_bytes, record.stored_bytes as usize)?;
+        Block::decode(bytes)
+            .and_then(
+                |block| if block.at == key { Ok(block) } else { Err("is not the one expected") },
+            )
+            .map_err(|flaw| self.flawed(record.offset_bytes, flaw))
+    }
+
+    /// Each block before `end_bytes` with its place, found without the database. After damage it
+    /// gives one error and goes on at the next sound block.
+    pub fn walk(
+        &self,
+        id: SegmentId,
+        end_bytes: u64,
+    ) -> impl Iterator<Item = Result<(BlockRecord, Block)>> {
+        let mut offset_bytes = HEADER_BYTES;
+        std::iter::from_fn(move || {
+            let found =
+                (offset_bytes < end_bytes).then(|| self.block_at(id, offset_bytes, end_bytes))?;
+            offset_bytes = match &found {
+                Ok((record, _)) => offset_bytes + u64::from(record.stored_bytes),
+                Err(Error::Damaged { .. }) => {
+                    match self.next_block(id, offset_bytes + 1, end_bytes) {
+                        Ok(next) => next,
+                        Err(error) => {
+                            offset_bytes = end_bytes;
+                            return Some(Err(error));
+                        }
+                    }
+                }
+                Err(_) => end_bytes,
+            };
+            Some(found)
+        })
+    }
+
+    fn block_at(
+        &self,
+        id: SegmentId,
+        offset_bytes: u64,
+        end_bytes: u64,
+    ) -> Result<(BlockRecord, Block)> {
+        let header = self.read(offset_bytes, block::HEADER_BYTES)?;
+        let stored_bytes = (header
+            .first_chunk()
+            .ok_or("is cut short")
+            .and_then(Block::stored_bytes))
+        .and_then(|len| {
+            if offset_bytes + len as u64 <= end_bytes { Ok(len) } else { Err("is cut short") }
+        })
+        .map_err(|flaw| self.flawed(offset_bytes, flaw))?;
+        let block = Block::decode(self.read(offset_bytes, stored_bytes)?)
+            .map_err(|flaw| self.flawed(offset_bytes, flaw))?;
+        Ok((BlockRecord::of(&block, id, offset_bytes, stored_bytes), block))
+    }
+
+    fn next_block(&self, id: SegmentId, mut from_bytes: u64, end_bytes: u64) -> Result<u64> {
+        const WINDOW_BYTES: u64 = 1 << 20;
+        while from_bytes < end_bytes {
+            let window =
+                self.read(from_bytes, (end_bytes - from_bytes).min(WINDOW_BYTES + 3) as usize)?;
+            let mut candidates =
+                memchr::memmem::find_iter(&window, &block::MAGIC).map(|at| from_bytes + at as u64);
+            if let Some(found) = candidates.find(|&at| self.block_at(id, at, end_bytes).is_ok()) {
+                return Ok(found);
+            }
+            from_bytes += WINDOW_BYTES;
+        }
+        Ok(end_bytes)
+    }
+}
+
+impl BlockRecord {
+    pub fn of(block: &Block, segment: SegmentId, offset_bytes: u64, stored_bytes: usize) -> Self {
+        let block::Payload { plain_bytes, lines, packed, .. } = block.payload;
+        Self {
+            segment,
+            offset_bytes,
+            stored_bytes: stored_bytes as u32,
+            plain_bytes,
+            lines,
+            packed,
+        }
+    }
+}
+
+/// The segments that one view has open. Holding one open lets a read outlast its deletion.
+#[derive(Debug, Default)]
+pub(super) struct SegmentReader(Mutex<HashMap<SegmentId, Arc<Segment>>>);
+
+impl SegmentReader {
+    /// `None` if the file does not exist.
+    pub fn get(&self, engine: &Engine, id: SegmentId) -> Result<Option<Arc<Segment>>> {
+        let mut open = locked(&self.0);
+        if !open.contains_key(&id) {
+            let Some(segment) = Segment::open(engine, id, Access::Read)? else { return Ok(None) };
+            if open.len() == MAX_OPEN_FILES {
+                open.clear();
+            }
+            open.insert(id, Arc::new(segment));
+        }
+        Ok(open.get(&id).cloned())
+    }
+
+    pub fn require(&self, engine: &Engine, id: SegmentId) -> Result<Arc<Segment>> {
+        self.get(engine, id)?.ok_or_else(|| missing(engine, id))
+    }
+}
+
+pub(super) fn missing(engine: &Engine, id: SegmentId) -> Error {
+    Error::damaged(&path(&engine.dir, id), "the file is missing")
+}

@@ -1,0 +1,123 @@
+//! A consistent view for reading.
+
+use std::sync::{Arc, OnceLock};
+
+use redb::ReadableTableMetadata;
+
+use super::database::{Database, guard};
+use super::engine::Engine;
+use super::schema::{FORMAT, FORMAT_VERSION, TableId};
+use super::segment::SegmentReader;
+use super::table::{self, Bytes, KeyRange, Order, RawEntry, View};
+use super::{log_reader, logs, rows};
+use crate::session::{Chunks, Detail, Log, LogName, Page, Query, Session, Sessions};
+use crate::{Error, Result};
+
+/// The store as it stood at one commit. It blocks no writer.
+///
+/// Drop it before waiting for anything: while it lives, the database cannot reuse the pages that
+/// later commits free.
+pub struct Snapshot {
+    tables: [OnceLock<redb::ReadOnlyTable<Bytes, Bytes>>; TableId::ALL.len()],
+    redb: redb::ReadTransaction,
+    segments: SegmentReader,
+    _database: Arc<Database>,
+    engine: Arc<Engine>,
+}
+
+impl Snapshot {
+    pub(super) fn new(engine: Arc<Engine>, database: Arc<Database>) -> Result<Self> {
+        let redb = database.begin_read(&engine.database_path)?;
+        Ok(Self {
+            tables: Default::default(),
+            redb,
+            segments: SegmentReader::default(),
+            _database: database,
+            engine,
+        })
+    }
+
+    pub(super) fn check_format(&self) -> Result<()> {
+        match FORMAT.0.require(self, FORMAT.1)? {
+            ..=FORMAT_VERSION => Ok(()),
+            found => Err(Error::NewerFormat {
+                path: self.engine.dir.clone(),
+                found,
+                supported: FORMAT_VERSION,
+            }),
+        }
+    }
+
+    fn table(&self, id: TableId) -> Result<&redb::ReadOnlyTable<Bytes, Bytes>, redb::Error> {
+        let cell = &self.tables[id as usize];
+        if let Some(table) = cell.get() {
+            return Ok(table);
+        }
+        let table = self.redb.open_table(id.definition())?;
+        Ok(cell.get_or_init(|| table))
+    }
+}
+
+impl View for Snapshot {
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn segments(&self) -> &SegmentReader {
+        &self.segments
+    }
+
+    fn get_raw(&self, id: TableId, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let found = guard(&self.engine.database_path, || table::get_from(self.table(id)?, key))?;
+        if found.is_none() {
+            table::check_gap(self, id, key)?;
+        }
+        Ok(found)
+    }
+
+    fn fetch(
+        &self,
+        id: TableId,
+        range: &KeyRange,
+        order: Order,
+        limit: usize,
+    ) -> Result<Vec<RawEntry>> {
+        guard(&self.engine.database_path, || {
+            table::fetch_from(self.table(id)?, range, order, limit)
+        })
+    }
+
+    fn count(&self, id: TableId) -> Result<u64> {
+        guard(&self.engine.database_path, || Ok(self.table(id)?.len()?))
+    }
+}
+
+impl Sessions for Snapshot {
+    fn scan(&self, detail: Detail, visit: &mut dyn FnMut(Session) -> Result<()>) -> Result<()> {
+        rows::all(self, detail).try_for_each(|session| visit(session?))
+    }
+
+    fn logs(&self) -> Result<Vec<Log>> {
+        Ok(logs::by_name(logs::all(self).collect::<Result<_>>()?))
+    }
+
+    fn read(&self, log: &LogName) -> Result<Chunks<'_>> {
+        Ok(Box::new(log_reader::chunks(self, logs::require(self, log)?)))
+    }
+
+    fn list(&self, query: &Query) -> Result<Page> {
+        super::listing::page(self, query)
+    }
+
+    fn session(&self, key: &str, detail: Detail) -> Result<Option<Session>> {
+        rows::get(self, key, detail)
+    }
+
+    fn logs_of(&self, key: &str) -> Result<Vec<Log>> {
+        Ok(logs::by_name(logs::of_key(self, key)?))
+    }
+
+    fn last_records(&self, log: &LogName, count: usize) -> Result<Vec<Vec<u8>>> {
+        log_reader::last_records(self, log, count)
+    }
+}

@@ -1,0 +1,248 @@
+//! Typed, checksummed access to redb's tables, the same in a snapshot and in a transaction.
+
+use std::marker::PhantomData;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+
+use redb::ReadableTable;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::engine::Engine;
+use super::schema::TableId;
+use super::segment::SegmentReader;
+use super::transaction::Transaction;
+use crate::{Error, Result};
+
+/// The first byte of every value.
+const VALUE_VERSION: u8 = 1;
+/// A scan fetches few entries at first, since most want only one, and then more and more.
+const MAX_BATCH: usize = 256;
+
+pub(super) type Bytes = &'static [u8];
+pub(super) type RawEntry = (Vec<u8>, Vec<u8>);
+pub(super) type KeyRange = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+
+pub(super) const ALL: KeyRange = (Unbounded, Unbounded);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    Ascending,
+    Descending,
+}
+
+/// One consistent state of the store.
+pub(super) trait View {
+    fn engine(&self) -> &Engine;
+    fn segments(&self) -> &SegmentReader;
+    fn get_raw(&self, table: TableId, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    fn fetch(
+        &self,
+        table: TableId,
+        range: &KeyRange,
+        order: Order,
+        limit: usize,
+    ) -> Result<Vec<RawEntry>>;
+    fn count(&self, table: TableId) -> Result<u64>;
+
+    fn damaged(&self, detail: impl ToString) -> Error {
+        Error::damaged(&self.engine().database_path, detail)
+    }
+}
+
+pub(super) fn get_from(
+    table: &impl ReadableTable<Bytes, Bytes>,
+    key: &[u8],
+) -> Result<Option<Vec<u8>>, redb::Error> {
+    Ok(table.get(key)?.map(|value| value.value().to_vec()))
+}
+
+pub(super) fn fetch_from(
+    table: &impl ReadableTable<Bytes, Bytes>,
+    (start, end): &KeyRange,
+    order: Order,
+    limit: usize,
+) -> Result<Vec<RawEntry>, redb::Error> {
+    let mut range =
+        table.range((start.as_ref().map(Vec::as_slice), end.as_ref().map(Vec::as_slice)))?;
+    std::iter::from_fn(|| if order == Order::Ascending { range.next() } else { range.next_back() })
+        .take(limit)
+        .map(|entry| Ok(entry.map(|(key, value)| (key.value().to_vec(), value.value().to_vec()))?))
+        .collect()
+}
+
+/// Every key that starts with `prefix`.
+pub(super) fn prefixed(prefix: Vec<u8>) -> KeyRange {
+    let after = prefix
+        .iter()
+        .rposition(|&byte| byte != u8::MAX)
+        .map(|last| [&prefix[..last], &[prefix[last] + 1]].concat());
+    (Included(prefix), after.map_or(Unbounded, Excluded))
+}
+
+/// A table whose values are `T`.
+pub(super) struct Table<T> {
+    pub id: TableId,
+    value: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for Table<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Table<T> {}
+
+impl<T: Serialize + DeserializeOwned> Table<T> {
+    pub const fn new(id: TableId) -> Self {
+        Self { id, value: PhantomData }
+    }
+
+    pub fn get(self, view: &impl View, key: &[u8]) -> Result<Option<T>> {
+        view.get_raw(self.id, key)?.map(|value| self.decode(view, key, &value)).transpose()
+    }
+
+    /// For an entry that another one points at.
+    pub fn require(self, view: &impl View, key: &[u8]) -> Result<T> {
+        self.get(view, key)?
+            .ok_or_else(|| view.damaged(format!("table {} lacks an entry", self.id.name())))
+    }
+
+    pub fn scan<V: View>(
+        self,
+        view: &V,
+        range: KeyRange,
+        order: Order,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, T)>> {
+        scan_raw(view, self.id, range, order).map(move |entry| {
+            let (key, value) = entry?;
+            let value = self.decode(view, &key, &value)?;
+            Ok((key, value))
+        })
+    }
+
+    pub fn put(self, txn: &mut Transaction<'_>, key: &[u8], value: &T) -> Result<()> {
+        let mut sealed =
+            postcard::to_extend(value, vec![VALUE_VERSION]).map_err(|cause| txn.damaged(cause))?;
+        sealed.extend(checksum(self.id, key, &sealed));
+        txn.set_raw(self.id, key, Some(&sealed))
+    }
+
+    pub fn remove(self, txn: &mut Transaction<'_>, key: &[u8]) -> Result<()> {
+        txn.set_raw(self.id, key, None)
+    }
+
+    pub fn decode(self, view: &impl View, key: &[u8], value: &[u8]) -> Result<T> {
+        postcard::from_bytes(unseal(view, self.id, key, value)?).map_err(|_| {
+            view.damaged(format!("an entry of table {} cannot be decoded", self.id.name()))
+        })
+    }
+}
+
+/// Covers the table and the key too, so that a value found in the wrong place is no value.
+fn checksum(table: TableId, key: &[u8], body: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    [table.name().as_bytes(), key, body].iter().for_each(|part| hasher.update(part));
+    hasher.finalize().to_le_bytes()
+}
+
+pub(super) fn unseal<'v>(
+    view: &impl View,
+    table: TableId,
+    key: &[u8],
+    value: &'v [u8],
+) -> Result<&'v [u8]> {
+    match value.split_last_chunk() {
+        Some((body @ [VALUE_VERSION, payload @ ..], sum)) if *sum == checksum(table, key, body) => {
+            Ok(payload)
+        }
+        _ => Err(view.damaged(format!("an entry of table {} fails its checksum", table.name()))),
+    }
+}
+
+/// A flipped bit in a key or a branch page hides an entry without any checksum being consulted.
+/// So the place where a lookup or a scan found nothing must have a sound entry on each side.
+pub(super) fn check_gap(view: &impl View, table: TableId, key: &[u8]) -> Result<()> {
+    let sides = [
+        ((Unbounded, Excluded(key.to_vec())), Order::Descending),
+        ((Included(key.to_vec()), Unbounded), Order::Ascending),
+    ];
+    for (range, order) in sides {
+        for (found, value) in view.fetch(table, &range, order, 1)? {
+            unseal(view, table, &found, &value)?;
+            if (found.as_slice() < key) != (order == Order::Descending) {
+                return Err(out_of_order(view, table));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn out_of_order(view: &impl View, table: TableId) -> Error {
+    view.damaged(format!("table {} is out of order or incomplete", table.name()))
+}
+
+/// Entries with their values still sealed. Ends after the first error.
+pub(super) fn scan_raw<V: View>(
+    view: &V,
+    table: TableId,
+    range: KeyRange,
+    order: Order,
+) -> impl Iterator<Item = Result<RawEntry>> {
+    let mut scan =
+        Scan { view, table, whole: range == ALL, ends: range.clone(), range, order, fetched: 0 };
+    let (mut batch, mut finished) = (Vec::new().into_iter(), false);
+    std::iter::from_fn(move || {
+        if batch.len() == 0 && !finished {
+            let next = scan.next_batch();
+            finished = next.as_ref().map_or(true, |(_, last)| *last);
+            match next {
+                Ok((entries, _)) => batch = entries.into_iter(),
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        batch.next().map(Ok)
+    })
+}
+
+struct Scan<'v, V> {
+    view: &'v V,
+    table: TableId,
+    whole: bool,
+    ends: KeyRange,
+    /// What is still to fetch.
+    range: KeyRange,
+    order: Order,
+    fetched: usize,
+}
+
+impl<V: View> Scan<'_, V> {
+    /// The next entries, and whether they are the last.
+    fn next_batch(&mut self) -> Result<(Vec<RawEntry>, bool)> {
+        let limit = (self.fetched * 4).clamp(2, MAX_BATCH);
+        let entries = self.view.fetch(self.table, &self.range, self.order, limit)?;
+        let (near, far) = match self.order {
+            Order::Ascending => (&self.ends.0, &self.ends.1),
+            Order::Descending => (&self.ends.1, &self.ends.0),
+        };
+        let last = entries.len() < limit;
+        for end in [(self.fetched == 0).then_some(near), last.then_some(far)] {
+            if let Some(Included(key) | Excluded(key)) = end {
+                check_gap(self.view, self.table, key)?;
+            }
+        }
+        for (key, _) in &entries {
+            if !std::ops::RangeBounds::contains(&self.range, key) {
+                return Err(out_of_order(self.view, self.table));
+            }
+            let passed =
+                if self.order == Order::Ascending { &mut self.range.0 } else { &mut self.range.1 };
+            *passed = Excluded(key.clone());
+        }
+        self.fetched += entries.len();
+        if last && self.whole && self.fetched as u64 != self.view.count(self.table)? {
+            return Err(out_of_order(self.view, self.table));
+        }
+        Ok((entries, last))
+    }
+}

@@ -1,0 +1,298 @@
+//! Checks every checksum, and each index against what it indexes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use serde::Serialize;
+
+use super::block::Stream;
+use super::database::Database;
+use super::disk::Access;
+use super::logs::{self, StoredLog};
+use super::schema::{
+    BlockKey, LOGS_BY_KEY, LOGS_BY_NAME, ROWS, RowRecord, SEGMENTS, SHARED_USES, SegmentId,
+    TableId, row_index,
+};
+use super::segment::{self, Segment};
+use super::table::{self, ALL, Order, View, prefixed};
+use super::{Snapshot, Store, bulky, log_reader, rows, trash};
+use crate::session::{Digest, lines};
+use crate::sync::map_in_order;
+use crate::{Error, Result};
+
+/// What [`Store::verify`] checked and found.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verification {
+    /// Rows checked.
+    pub rows: u64,
+    /// Logs checked.
+    pub logs: u64,
+    /// Bytes of segments checked.
+    pub segment_bytes: u64,
+    /// Empty if the store is sound.
+    pub problems: Vec<Problem>,
+}
+
+/// One piece of damage.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Problem {
+    /// The file, and what is wrong in it.
+    pub message: String,
+    /// The sessions that it is known to touch: their keys, or the names of orphans.
+    pub sessions: Vec<String>,
+}
+
+impl Store {
+    /// Reads the whole store as of one commit. Writers can go on meanwhile.
+    ///
+    /// Damage is reported in the result; an error means that checking itself failed.
+    pub fn verify(&self) -> Result<Verification> {
+        let mut check = Check {
+            view: self.snapshot()?,
+            problems: BTreeMap::new(),
+            uses: HashMap::new(),
+            segment_bytes: 0,
+        };
+        let steps = [
+            Check::pages,
+            Check::checksums,
+            Check::rows,
+            Check::trash,
+            Check::shared,
+            Check::logs,
+            Check::segments,
+        ];
+        for step in steps {
+            let outcome = step(&mut check);
+            check.note(outcome, None)?;
+        }
+        let problem = |(message, sessions): (String, BTreeSet<String>)| Problem {
+            message,
+            sessions: Vec::from_iter(sessions),
+        };
+        Ok(Verification {
+            rows: check.view.count(TableId::Rows).unwrap_or(0),
+            logs: check.view.count(TableId::Logs).unwrap_or(0),
+            segment_bytes: check.segment_bytes,
+            problems: check.problems.into_iter().map(problem).collect(),
+        })
+    }
+}
+
+struct Check {
+    view: Snapshot,
+    problems: Problems,
+    /// How often rows use each shared value.
+    uses: HashMap<Digest, u64>,
+    segment_bytes: u64,
+}
+
+type Problems = BTreeMap<String, BTreeSet<String>>;
+
+/// Records damage, and passes on any other error.
+fn note<T>(
+    problems: &mut Problems,
+    outcome: Result<T>,
+    session: Option<&str>,
+) -> Result<Option<T>> {
+    match outcome {
+        Err(damage @ Error::Damaged { .. }) => {
+            problems.entry(damage.to_string()).or_default().extend(session.map(str::to_owned));
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+fn ensure(view: &Snapshot, holds: bool, table: TableId) -> Result<()> {
+    if holds {
+        Ok(())
+    } else {
+        Err(view.damaged(format!("table {} disagrees with the others", table.name())))
+    }
+}
+
+impl Check {
+    fn note(&mut self, outcome: Result<()>, session: Option<&str>) -> Result<()> {
+        note(&mut self.problems, outcome, session).map(drop)
+    }
+
+    /// redb's own checksums, which cover its structure too.
+    fn pages(&mut self) -> Result<()> {
+        let engine = self.view.engine();
+        match Database::read_only(engine.options.disk.as_ref(), &engine.database_path, false)? {
+            Some(_clean) => {
+                Database::read_only(engine.options.disk.as_ref(), &engine.database_path, true)
+                    .map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn checksums(&mut self) -> Result<()> {
+        for id in TableId::ALL {
+            for entry in table::scan_raw(&self.view, id, ALL, Order::Ascending) {
+                let Some((key, value)) = note(&mut self.problems, entry, None)? else { continue };
+                let session = (id == TableId::Rows).then(|| String::from_utf8_lossy(&key));
+                note(
+                    &mut self.problems,
+                    table::unseal(&self.view, id, &key, &value),
+                    session.as_deref(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn rows(&mut self) -> Result<()> {
+        let mut indexed = [0; rows::INDEXES.len()];
+        for entry in rows::records(&self.view) {
+            let Some((key, record)) = note(&mut self.problems, entry, None)? else { continue };
+            bulky::digests(&record.bulky)
+                .for_each(|digest| *self.uses.entry(digest).or_default() += 1);
+            for (count, index) in indexed.iter_mut().zip(rows::INDEXES) {
+                *count += u64::from(record.index_key(index, &key).is_some());
+            }
+            note(&mut self.problems, check_row(&self.view, &key, record), Some(&key))?;
+        }
+        (indexed.iter().zip(rows::INDEXES)).try_for_each(|(&count, index)| {
+            ensure(&self.view, self.view.count(index)? == count, index)
+        })
+    }
+
+    fn trash(&mut self) -> Result<()> {
+        for entry in trash::records(&self.view) {
+            if let Some((_, row)) =
+                note(&mut self.problems, entry, None)?.and_then(|(_, record)| record.session)
+            {
+                bulky::digests(&row.bulky)
+                    .for_each(|digest| *self.uses.entry(digest).or_default() += 1);
+            }
+        }
+        Ok(())
+    }
+
+    fn shared(&mut self) -> Result<()> {
+        let view = &self.view;
+        for (digest, uses) in &self.uses {
+            ensure(view, Digest::of(bulky::load(view, *digest)?) == *digest, TableId::Shared)?;
+            ensure(view, SHARED_USES.require(view, &digest.0)? == *uses, TableId::SharedUses)?;
+        }
+        [TableId::Shared, TableId::SharedUses]
+            .into_iter()
+            .try_for_each(|id| ensure(view, view.count(id)? == self.uses.len() as u64, id))
+    }
+
+    fn logs(&mut self) -> Result<()> {
+        let (view, problems) = (&self.view, &mut self.problems);
+        let (mut ids, mut with_key) = (HashSet::new(), 0);
+        let checked =
+            |(): &mut (), log: Result<StoredLog>| log.map(|log| (check_log(view, &log), log));
+        map_in_order(logs::all(view), 64, checked, |results| -> Result<()> {
+            for result in results {
+                let Some((outcome, log)) = note(problems, result, None)? else { continue };
+                note(
+                    problems,
+                    outcome,
+                    Some(log.record.key.as_deref().unwrap_or(log.record.name.as_str())),
+                )?;
+                with_key += u64::from(log.record.key.is_some());
+                ids.insert(log.id);
+            }
+            Ok(())
+        })?;
+        ensure(view, view.count(TableId::LogsByName)? == ids.len() as u64, TableId::LogsByName)?;
+        ensure(view, view.count(TableId::LogsByKey)? == with_key, TableId::LogsByKey)?;
+        log_reader::blocks(view, ALL, Order::Ascending).try_for_each(|entry| {
+            let (key, _) = entry?;
+            ensure(view, key.stream == Stream::Tombstone || ids.contains(&key.log), TableId::Blocks)
+        })
+    }
+
+    /// Covers the blocks that nothing points at any more, which a recovery would read.
+    fn segments(&mut self) -> Result<()> {
+        for entry in SEGMENTS.scan(&self.view, ALL, Order::Ascending) {
+            let (key, committed_bytes) = entry?;
+            let id = SegmentId(key.try_into().map_or(0, u64::from_be_bytes));
+            let outcome = check_segment(&self.view, id, committed_bytes, &mut self.problems);
+            note(&mut self.problems, outcome, None)?;
+            self.segment_bytes += committed_bytes;
+        }
+        Ok(())
+    }
+}
+
+fn check_row(view: &Snapshot, key: &str, record: RowRecord) -> Result<()> {
+    for index in rows::INDEXES {
+        if let Some(entry) = record.index_key(index, key) {
+            ensure(view, row_index(index).get(view, &entry)? == Some(record.updated_at_ms), index)?;
+        }
+    }
+    if let Some(name) = &record.transcript {
+        ensure(view, logs::named(view, name)?.is_some(), TableId::LogsByName)?;
+    }
+    let times = (record.updated_at_ms, record.interacted_at_ms);
+    let session = record.into_session(view, key.to_owned(), crate::session::Detail::Brief)?;
+    ensure(view, times == (session.updated_at_ms(), session.last_interaction_at_ms()), ROWS.id)
+}
+
+fn check_log(view: &Snapshot, log: &StoredLog) -> Result<()> {
+    ensure(
+        view,
+        LOGS_BY_NAME.get(view, log.record.name.as_str().as_bytes())? == Some(log.id),
+        TableId::LogsByName,
+    )?;
+    if let Some(entry) = log.key_entry() {
+        ensure(view, LOGS_BY_KEY.get(view, &entry)? == Some(log.id), TableId::LogsByKey)?;
+    }
+    let (mut next_line, mut plain_bytes) = (0, 0);
+    for stream in [Stream::Data, Stream::Quarantine] {
+        for entry in
+            log_reader::blocks(view, prefixed(BlockKey::prefix(log.id, stream)), Order::Ascending)
+        {
+            let (key, record) = entry?;
+            let (held, data) = log_reader::load(view, key, record)?;
+            if stream == Stream::Data {
+                let whole_lines = !log.record.name.kind().has_records()
+                    || lines(&data).count() as u64 == held.end - held.start;
+                ensure(view, key.position == next_line && whole_lines, TableId::Blocks)?;
+                next_line += u64::from(record.lines);
+                plain_bytes += u64::from(record.plain_bytes);
+            }
+        }
+    }
+    ensure(
+        view,
+        (next_line, plain_bytes) == (log.record.lines, log.record.plain_bytes),
+        TableId::Logs,
+    )
+}
+
+fn check_segment(
+    view: &Snapshot,
+    id: SegmentId,
+    committed_bytes: u64,
+    problems: &mut Problems,
+) -> Result<()> {
+    let engine = view.engine();
+    let Some(segment) = Segment::open(engine, id, Access::Read)? else {
+        let reclaimed_meanwhile =
+            SEGMENTS.get(&engine.snapshot()?, &super::schema::id_key(id.0))?.is_none();
+        return if reclaimed_meanwhile { Ok(()) } else { Err(segment::missing(engine, id)) };
+    };
+    let size = segment.size()?;
+    for found in segment.walk(id, committed_bytes.min(size)) {
+        note(problems, found, None)?;
+    }
+    if size < committed_bytes {
+        return Err(Error::damaged(
+            &segment.path,
+            format!("it has {size} of its {committed_bytes} bytes"),
+        ));
+    }
+    match segment.read(0, segment::HEADER_BYTES as usize)? == segment::header() {
+        true => Ok(()),
+        false => Err(Error::damaged(&segment.path, "its header is wrong")),
+    }
+}

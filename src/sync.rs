@@ -1,0 +1,47 @@
+//! Small tools for threads.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex whose contents stay valid if a holder panics.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Maps `items` on every core and hands the results to `consume` in their original order.
+///
+/// `items` is drawn on a thread of its own, at most `ahead` items before `consume`. Each worker
+/// has its own `State`.
+pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
+    items: impl Iterator<Item = T> + Send,
+    ahead: usize,
+    map: impl Fn(&mut State, T) -> U + Sync,
+    consume: impl FnOnce(&mut dyn Iterator<Item = U>) -> R,
+) -> R {
+    use crossbeam_channel::{Sender, bounded};
+
+    let workers = std::thread::available_parallelism().map_or(1, usize::from);
+    let (work_sender, work) = bounded::<(T, Sender<U>)>(workers);
+    let (result_sender, results) = bounded(ahead);
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            for item in items {
+                let (sender, result) = bounded(1);
+                if result_sender.send(result).is_err() || work_sender.send((item, sender)).is_err()
+                {
+                    break;
+                }
+            }
+        });
+        for work in std::iter::repeat_n(work, workers) {
+            let map = &map;
+            scope.spawn(move || {
+                let mut state = State::default();
+                for (item, sender) in work {
+                    // The consumer may have stopped early.
+                    let _ = sender.send(map(&mut state, item));
+                }
+            });
+        }
+        consume(&mut results.into_iter().map_while(|result| result.recv().ok()))
+    })
+}
