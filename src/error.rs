@@ -81,6 +81,14 @@ impl Error {
         Self::Refused { reason: reason.into(), way_forward: way_forward.into() }
     }
 
+    /// The message, followed by its cause if it has one.
+    pub fn with_causes(&self) -> String {
+        match self {
+            Self::Io { source, .. } => format!("{self}: {source}"),
+            _ => self.to_string(),
+        }
+    }
+
     /// The operating system's reason, if this is an [`Error::Io`].
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {

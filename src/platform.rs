@@ -30,6 +30,11 @@ pub(crate) fn open_regular(options: &OpenOptions, path: &Path) -> io::Result<Fil
     options.open(path)
 }
 
+/// [`open_regular`], for reading only.
+pub(crate) fn open_to_read(path: &Path) -> io::Result<File> {
+    open_regular(File::options().read(true), path)
+}
+
 /// Windows cannot sync a directory, and NTFS journals its entries.
 pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
@@ -50,4 +55,20 @@ pub(crate) fn identity_and_change_ns(metadata: &Metadata) -> (u64, u64) {
 pub(crate) fn identity_and_change_ns(metadata: &Metadata) -> (u64, u64) {
     let to_ns = crate::session::clock::to_ns;
     (metadata.created().map_or(0, to_ns), metadata.modified().map_or(0, to_ns))
+}
+
+/// Whether process `pid` exists and, if `start_ticks` is given, started then. Without Linux's
+/// `/proc` this cannot be told, and the safe answer is yes.
+pub(crate) fn may_be_running(pid: u32, start_ticks: Option<i64>) -> bool {
+    const START_TIME_FIELD: usize = 22;
+    if !cfg!(target_os = "linux") {
+        return true;
+    }
+    let Ok(stat) = std::fs::read(format!("/proc/{pid}/stat")) else { return false };
+    // The second field is the program's name, which may hold anything.
+    let stat = String::from_utf8_lossy(&stat);
+    let from_third: Vec<_> =
+        stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
+    let started = from_third.get(START_TIME_FIELD - 3).and_then(|ticks| ticks.parse().ok());
+    from_third.first() != Some(&"Z") && start_ticks.is_none_or(|expected| started == Some(expected))
 }

@@ -9,11 +9,12 @@ pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Maps `items` on every core and hands the results to `consume` in their original order.
 ///
-/// `items` is drawn on a thread of its own, at most `ahead` items before `consume`. Each worker
-/// has its own `State`.
+/// `items` is drawn on a thread of its own, ahead of `consume` by items of at most `ahead` in
+/// `weight`, which bounds memory. Each worker has its own `State`.
 pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
     items: impl Iterator<Item = T> + Send,
     ahead: usize,
+    weight: impl Fn(&T) -> usize + Send,
     map: impl Fn(&mut State, T) -> U + Sync,
     consume: impl FnOnce(&mut dyn Iterator<Item = U>) -> R,
 ) -> R {
@@ -26,7 +27,10 @@ pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
         scope.spawn(move || {
             for item in items {
                 let (sender, result) = bounded(1);
-                if result_sender.send(result).is_err() || work_sender.send((item, sender)).is_err()
+                let mut ballast = 1..weight(&item).min(ahead);
+                if result_sender.send(Some(result)).is_err()
+                    || work_sender.send((item, sender)).is_err()
+                    || ballast.any(|_| result_sender.send(None).is_err())
                 {
                     break;
                 }
@@ -42,6 +46,6 @@ pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
                 }
             });
         }
-        consume(&mut results.into_iter().map_while(|result| result.recv().ok()))
+        consume(&mut results.into_iter().flatten().map_while(|result| result.recv().ok()))
     })
 }

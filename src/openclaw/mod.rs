@@ -1,4 +1,25 @@
 //! OpenClaw's side: its configuration, its paths, its legacy files and its SQLite database.
+//!
+//! An [`Install`] finds each agent's [`Location`], and a [`Source`] reads what is there without
+//! creating or changing a file.
 
-pub(crate) mod database;
+mod config;
+mod database;
+mod environment;
+mod install;
+mod legacy;
+mod location;
+mod running;
+mod salvage;
+mod source;
 mod sqlite;
+mod stamp;
+
+pub use config::{Agents, Config, Model};
+pub use environment::Environment;
+pub use install::Install;
+pub(crate) use legacy::named_file;
+pub use location::Location;
+pub use running::Process;
+pub use source::Source;
+pub(crate) use source::{LogEnd, LogReader, SourceLog, same_record};

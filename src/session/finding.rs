@@ -82,6 +82,11 @@ impl Findings {
         });
     }
 
+    /// Whether any finding so far [is damage](Finding::is_damage).
+    pub fn has_damage(&self) -> bool {
+        locked(&self.0).iter().any(Finding::is_damage)
+    }
+
     /// Everything collected so far, worst first and without repeats. Leaves the list empty.
     pub fn take(&self) -> Vec<Finding> {
         fn order(f: &Finding) -> impl Ord + '_ {

@@ -25,17 +25,25 @@ pub fn agent_id(given: &str) -> String {
     path_safe_id(given).unwrap_or_else(|| DEFAULT_AGENT.to_owned())
 }
 
+fn is_id_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// Whether `id` can name an agent, an account or a profile as it is.
+pub(crate) fn is_plain_id(id: &str) -> bool {
+    id.len() <= MAX_ID_BYTES
+        && id.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && id.chars().all(is_id_character)
+}
+
 /// `given` reduced to `a-z0-9_-`, or `None` if nothing is left.
 pub(crate) fn path_safe_id(given: &str) -> Option<String> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     let lower = given.trim().to_lowercase();
-    if lower.len() <= MAX_ID_BYTES
-        && lower.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && lower.chars().all(allowed)
-    {
+    if is_plain_id(&lower) {
         return Some(lower);
     }
-    let runs: Vec<&str> = lower.split(|c| !allowed(c)).filter(|run| !run.is_empty()).collect();
+    let runs: Vec<&str> =
+        lower.split(|c| !is_id_character(c)).filter(|run| !run.is_empty()).collect();
     let id: String = runs.join("-").trim_matches('-').chars().take(MAX_ID_BYTES).collect();
     (!id.is_empty()).then_some(id)
 }

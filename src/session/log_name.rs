@@ -91,6 +91,11 @@ impl LogName {
         }
     }
 
+    /// Holds what was no usable row.
+    pub(crate) fn for_index_quarantine() -> Self {
+        Self::from_stem("sessions.json", ".quarantine")
+    }
+
     fn from_stem(stem: &str, suffix: &str) -> Self {
         if stem.len() <= MAX_NEW_STEM_BYTES {
             return Self(format!("{stem}{suffix}"));

@@ -3,8 +3,10 @@
 //! A [`Session`] is a key and its [`Row`]. Its text lies in [`Log`]s: the current transcript,
 //! earlier generations, trajectories. [`Sessions`] reads both from wherever they are kept.
 
+mod branch;
 pub mod clock;
 mod finding;
+mod health;
 pub mod json;
 pub mod key;
 mod log;
@@ -14,7 +16,9 @@ mod query;
 mod read;
 mod row;
 
+pub use branch::Tree;
 pub use finding::{Finding, Findings, Severity};
+pub(crate) use health::{Facts, Fault, Health};
 pub use json::Json;
 pub(crate) use log::{CHUNK_BYTES, lines};
 pub use log::{Chunk, Chunks, Header, Log, MAX_RECORD_BYTES, records};

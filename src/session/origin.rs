@@ -31,4 +31,8 @@ pub enum SourceFormat {
 pub(crate) type Version = [u64; 4];
 
 /// Where a source can resume reading a log that has grown. Only the source knows how to read it.
-pub(crate) type Bookmark = [u64; 4];
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Bookmark {
+    File([u64; 3]),
+    Database([u64; 4]),
+}

@@ -1,5 +1,6 @@
 //! Opens redb over the disk seam, and turns its failures and panics into our errors.
 
+use std::cell::Cell;
 use std::io;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -63,9 +64,22 @@ fn builder() -> redb::Builder {
     builder
 }
 
+thread_local! {
+    static GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a panic on this thread, now, would be caught and returned as [`Error::Damaged`]. A
+/// panic hook can ask this in order to stay quiet.
+pub fn is_guarded() -> bool {
+    GUARDED.get()
+}
+
 /// Runs calls into redb, which checks no checksum on a normal read and may panic on a bad page.
 pub(super) fn guard<T>(path: &Path, call: impl FnOnce() -> Result<T, redb::Error>) -> Result<T> {
-    match catch_unwind(AssertUnwindSafe(call)) {
+    let outer = GUARDED.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(call));
+    GUARDED.set(outer);
+    match outcome {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(redb::Error::Io(cause))) if !is_damage(&cause) => {
             Err(Error::Io { action: "use", path: path.to_owned(), source: Arc::new(cause) })

@@ -173,6 +173,19 @@ impl Engine {
         transaction::run(self, database.begin_write(&self.database_path)?, work)
     }
 
+    pub fn shrink_database(&self) -> Result<()> {
+        let _one_writer = locked(&self.one_writer);
+        let _writer = Lock::writer(&self.dir, &self.options)?;
+        let mut database = locked(&self.database);
+        let Some(Database::Writable(database)) = database.as_mut().and_then(Arc::get_mut) else {
+            return Ok(());
+        };
+        guard(&self.database_path, || match database.compact(redb::CompactionMode::Maximum) {
+            Err(redb::CompactionError::TransactionInProgress) => Ok(()),
+            outcome => Ok(outcome.map(drop)?),
+        })
+    }
+
     /// After a failed sync the kernel may have dropped the pages, so a second sync proves nothing.
     pub fn stop_writes(&self) {
         self.writes_stopped.store(true, Ordering::Release);

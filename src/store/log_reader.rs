@@ -26,13 +26,17 @@ pub(super) fn blocks(
 
 /// A log's data, then its quarantined bytes.
 pub(super) fn chunks<V: View>(view: &V, log: StoredLog) -> impl Iterator<Item = Result<Chunk>> {
-    let quarantine =
-        blocks(view, prefixed(BlockKey::prefix(log.id, Stream::Quarantine)), Order::Ascending);
-    let quarantine = quarantine.map(|entry| {
-        let (key, record) = entry?;
-        Ok(Chunk::Quarantine { offset_bytes: key.position, bytes: load(view, key, record)?.1 })
-    });
+    let quarantine = quarantine(view, log.id)
+        .map(|block| block.map(|(offset_bytes, bytes)| Chunk::Quarantine { offset_bytes, bytes }));
     data_from(view, &log, 0).map(|data| data.map(Chunk::Data)).chain(quarantine)
+}
+
+pub(super) fn quarantine(
+    view: &impl View,
+    log: LogId,
+) -> impl Iterator<Item = Result<(u64, Vec<u8>)>> {
+    blocks(view, prefixed(BlockKey::prefix(log, Stream::Quarantine)), Order::Ascending)
+        .map(|entry| entry.and_then(|(key, record)| Ok((key.position, load(view, key, record)?.1))))
 }
 
 pub(super) fn last_records(view: &impl View, name: &LogName, count: usize) -> Result<Vec<Vec<u8>>> {

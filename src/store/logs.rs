@@ -171,6 +171,25 @@ impl Transaction<'_> {
         by_id(self, id)
     }
 
+    pub(crate) fn logs_of(&self, key: &str) -> Result<Vec<StoredLog>> {
+        of_key(self, key)
+    }
+
+    /// The keys that have `name` as their transcript.
+    pub(crate) fn keys_using(&self, name: &LogName) -> Result<Vec<String>> {
+        rows::using(self, name)
+    }
+
+    pub(crate) fn set_transcript(&mut self, key: &str, name: &LogName) -> Result<()> {
+        self.edit_row(key, |row| row.transcript = Some(name.clone()))
+    }
+
+    /// Frees `name` by putting aside the log that has it, if any does.
+    pub(crate) fn displace(&mut self, name: &LogName) -> Result<()> {
+        let Some(holder) = named(self, name)? else { return Ok(()) };
+        self.archive_log(name, ArchiveReason::Backup, holder.record.modified_at_ms).map(drop)
+    }
+
     pub(crate) fn insert_log(&mut self, log: Log) -> Result<StoredLog> {
         let Log { name, key, session_id, modified_at_ms, trashed, .. } = log;
         let record = LogRecord {
@@ -196,19 +215,20 @@ impl Transaction<'_> {
         LOGS.put(self, &id_key(log.id.0), &log.record)
     }
 
+    /// Returns the block's position.
     pub(crate) fn add_quarantine(
         &mut self,
         log: &mut StoredLog,
         offset_bytes: u64,
         payload: Payload,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         // Bytes set aside from an earlier state of the file may have had the same offset.
         let range = prefixed(BlockKey::prefix(log.id, Stream::Quarantine));
         let last = log_reader::blocks(self, range, Order::Descending).next().transpose()?;
         let position = last.map_or(offset_bytes, |(key, _)| offset_bytes.max(key.position + 1));
         let block = self.put_block(&log.block(Stream::Quarantine, position, payload))?;
         log.record.stored_bytes += u64::from(block.stored_bytes);
-        LOGS.put(self, &id_key(log.id.0), &log.record)
+        LOGS.put(self, &id_key(log.id.0), &log.record).map(|()| position)
     }
 
     /// Forgets the quarantined bytes from `offset_bytes` on, because they are being read again.
@@ -241,7 +261,7 @@ impl Transaction<'_> {
         self.replace_log(Some(log), Some(&new))?;
         if new.record.name != log.record.name {
             for key in rows::using(self, &log.record.name)? {
-                self.edit_row(&key, |row| row.transcript = Some(new.record.name.clone()))?;
+                self.set_transcript(&key, &new.record.name)?;
             }
         }
         let label =
@@ -304,7 +324,7 @@ fn check_record(line: &[u8]) -> Result<()> {
         return Err(Error::TooLarge { what: "a record", limit_bytes: MAX_RECORD_BYTES });
     }
     match Json::parse(line) {
-        Some(record) if record.is_object() && !json::layout::has_control_bytes(record.raw()) => {
+        Some(record) if record.is_object() && !json::layout::has_raw_controls(record.raw()) => {
             Ok(())
         }
         _ => Err(Error::Invalid("a record must be one JSON object on one line".into())),

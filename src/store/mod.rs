@@ -54,13 +54,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(crate) use block::{Packer, Payload};
+pub use database::is_guarded;
 pub use disk::{Access, ByteRange, Disk, DiskFile, LockKind, OsDisk};
 pub(crate) use disk::{OverlayDisk, create_dirs};
 pub(crate) use engine::is_unwritable;
 pub(crate) use logs::StoredLog;
 pub(crate) use rows::PackedSession;
 pub use schema::FORMAT_VERSION;
-pub(crate) use schema::{LogId, RowOrigin, SeenLog, SeenRow, SourceState};
+pub(crate) use schema::{RowOrigin, SeenLog, SeenRow, SourceState, Tombstone};
+pub(crate) use seen::RowState;
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;
 pub use trash::{Removal, TrashEntry, TrashId};
@@ -147,6 +149,20 @@ impl Store {
         &self.engine.dir
     }
 
+    /// The size of the store's files.
+    pub fn disk_bytes(&self) -> Result<u64> {
+        let disk = self.engine.options.disk.as_ref();
+        let segments =
+            segment::on_disk(disk, self.dir())?.into_iter().map(|id| segment::path(self.dir(), id));
+        let size = |path: std::path::PathBuf| {
+            disk.open(&path, Access::Read).and_then(|file| file.size()).if_present("read", &path)
+        };
+        segments
+            .chain([self.engine.database_path.clone()])
+            .map(|path| Ok(size(path)?.unwrap_or(0)))
+            .sum()
+    }
+
     /// A view of the latest commit, by any process.
     pub fn snapshot(&self) -> Result<Snapshot> {
         self.engine.snapshot()
@@ -180,6 +196,11 @@ impl Store {
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T>,
     ) -> Result<T> {
         self.engine.write(work)
+    }
+
+    /// Shrinks the database file, unless another process or a snapshot is using it.
+    pub(crate) fn shrink_database(&self) -> Result<()> {
+        self.engine.shrink_database()
     }
 
     /// Keeps other imports, cleanups and reclaims away until the result is dropped.

@@ -76,6 +76,11 @@ pub(super) struct Counters {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct LogId(pub(super) u64);
 
+impl LogId {
+    /// For blocks that belong to no log.
+    pub(super) const NONE: Self = Self(0);
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) struct SegmentId(pub u64);
 
@@ -163,7 +168,7 @@ pub(super) struct TrashRecord {
 }
 
 /// How one of the source's logs stood when it was last read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SeenLog {
     /// Where it went. The log may since have been renamed, extended or removed.
     pub log: Option<LogId>,
@@ -172,8 +177,10 @@ pub(crate) struct SeenLog {
     pub bookmark: Option<Bookmark>,
     /// How many lines the log had then.
     pub lines: u64,
-    /// Quarantined bytes from here on were an unfinished line, which may yet be completed.
+    /// How many bytes of it had been read.
     pub settled_bytes: u64,
+    /// Quarantined blocks from this position on are a last line that may yet be completed.
+    pub unfinished_at: Option<u64>,
 }
 
 /// How the store stands to OpenClaw's data.
@@ -183,10 +190,29 @@ pub(crate) struct SourceState {
     pub migrated: bool,
     /// Whether OpenClaw has changed anything since the last migration.
     pub written_since: bool,
+    /// Whether some log could not be read, so that the fingerprint vouches only for the rows.
+    pub logs_unread: bool,
     /// Of the source at the last catch-up.
     pub fingerprint: Option<Digest>,
     /// What the source was then.
     pub format: Option<SourceFormat>,
+}
+
+/// What a purge leaves behind, so that the source cannot bring it back. It holds no text, and is
+/// kept in the segments so that it outlives the database.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Tombstone {
+    Row {
+        key: Digest,
+        seen: SeenRow,
+    },
+    Log {
+        log: LogId,
+        /// Of its session id, or of its name if it has none.
+        history: Vec<Digest>,
+        /// A hash for each record or block.
+        marks: Vec<u64>,
+    },
 }
 
 pub(super) fn id_key(id: u64) -> [u8; 8] {

@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 
+use super::block::Stream;
 use super::logs::{self, StoredLog};
+use super::schema::{BlockKey, Tombstone};
 use super::schema::{
     LogId, REMOVED_ROWS, ROWS, RowOrigin, SEEN_LOGS, SOURCE, SeenLog, SeenRow, SourceState,
 };
+use super::table::prefixed;
 use super::table::{ALL, Order, View};
 use super::{Snapshot, Transaction, log_reader, rows};
 use crate::Result;
-use crate::session::{Digest, LogName};
+use crate::session::{Chunk, Digest, LogName};
 
 /// What a catch-up needs to know of a stored row.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +39,14 @@ impl Snapshot {
 
     pub(crate) fn row_state(&self, key: &str) -> Result<Option<RowState>> {
         row_state(self, key)
+    }
+
+    /// How the source last had a key's row, whether or not that is still here.
+    pub(crate) fn seen_row(&self, key: &str) -> Result<Option<SeenRow>> {
+        match row_state(self, key)? {
+            Some(state) => Ok(state.origin.map(|origin| origin.seen)),
+            None => REMOVED_ROWS.get(self, &Digest::of(key).0),
+        }
     }
 
     /// The keys whose rows are as the source last had them.
@@ -68,13 +79,29 @@ impl Snapshot {
         logs::by_id(self, id)
     }
 
-    /// A log's data from its line `line` on.
-    pub(crate) fn data_from<'s>(
+    pub(crate) fn log_named(&self, name: &LogName) -> Result<Option<StoredLog>> {
+        logs::named(self, name)
+    }
+
+    pub(crate) fn chunks<'s>(
         &'s self,
         log: &StoredLog,
-        line: u64,
-    ) -> impl Iterator<Item = Result<Vec<u8>>> + use<'s> {
-        log_reader::data_from(self, log, line)
+    ) -> impl Iterator<Item = Result<Chunk>> + use<'s> {
+        log_reader::chunks(self, log.clone())
+    }
+
+    /// A log's quarantined blocks, each with its position.
+    pub(crate) fn quarantine(&self, log: LogId) -> impl Iterator<Item = Result<(u64, Vec<u8>)>> {
+        log_reader::quarantine(self, log)
+    }
+
+    pub(crate) fn tombstones(&self) -> impl Iterator<Item = Result<Tombstone>> {
+        let range = prefixed(BlockKey::prefix(LogId::NONE, Stream::Tombstone));
+        log_reader::blocks(self, range, Order::Ascending).map(|entry| {
+            let (key, record) = entry?;
+            postcard::from_bytes(&log_reader::load(self, key, record)?.1)
+                .map_err(|_| self.damaged("a tombstone cannot be decoded"))
+        })
     }
 }
 

@@ -37,6 +37,11 @@ impl Snapshot {
         })
     }
 
+    /// How many sessions there are.
+    pub fn session_count(&self) -> Result<u64> {
+        self.count(TableId::Rows)
+    }
+
     pub(super) fn check_format(&self) -> Result<()> {
         match FORMAT.0.require(self, FORMAT.1)? {
             ..=FORMAT_VERSION => Ok(()),

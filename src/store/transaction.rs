@@ -12,6 +12,8 @@ use super::segment::SegmentReader;
 use super::table::{self, Bytes, KeyRange, Order, RawEntry, View};
 use crate::Result;
 
+/// A table, a key, and the value that it had.
+type Replaced = (TableId, Vec<u8>, Option<Vec<u8>>);
 type OpenTable<'t> = redb::Table<'t, Bytes, Bytes>;
 
 /// Changes that become durable and visible together, or not at all.
@@ -23,7 +25,7 @@ pub struct Transaction<'t> {
     tables: [OnceCell<OpenTable<'t>>; TableId::ALL.len()],
     segments: SegmentReader,
     /// The entries replaced since [`Transaction::all_or_nothing`] began.
-    undo: Option<Vec<(TableId, Vec<u8>, Option<Vec<u8>>)>>,
+    undo: Option<Vec<Replaced>>,
     changed: bool,
     pub(super) unsynced: Unsynced,
     pub(super) read_back: Option<Vec<(BlockKey, BlockRecord)>>,

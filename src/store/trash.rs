@@ -1,12 +1,13 @@
 //! Removed sessions that can still be restored.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 
 use super::logs::{self, StoredLog};
 use super::schema::{LogId, ROWS, RowOrigin, TRASH, TrashRecord, id_key};
 use super::table::{ALL, Order, View};
 use super::{Snapshot, Transaction, rows};
-use crate::session::{ArchiveReason, Detail, Digest, Log, LogKind, LogName, Session};
+use crate::session::{ArchiveReason, Detail, Digest, Log, LogKind, LogName, Session, clock};
 use crate::{Error, Result};
 
 /// Names an entry of the trash. A later removal has a greater id.
@@ -22,6 +23,19 @@ pub struct Removal {
     pub at_ms: i64,
     /// Why, in a word or two, such as `prune-stale`.
     pub reason: String,
+}
+
+impl Removal {
+    /// The start of a new run. Its id is the time and a few random digits.
+    pub fn new(reason: &str, at_ms: i64) -> Self {
+        let time = clock::to_iso(at_ms).replace(['-', ':'], "");
+        let salt = RandomState::new().hash_one(at_ms) as u16;
+        Self {
+            run_id: format!("{}-{salt:04x}", &time[.."20260102T030405".len()]),
+            at_ms,
+            reason: reason.to_owned(),
+        }
+    }
 }
 
 /// A removed session with its history, or one removed log that no session had.

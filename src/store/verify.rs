@@ -189,19 +189,25 @@ impl Check {
         let (mut ids, mut with_key) = (HashSet::new(), 0);
         let checked =
             |(): &mut (), log: Result<StoredLog>| log.map(|log| (check_log(view, &log), log));
-        map_in_order(logs::all(view), 64, checked, |results| -> Result<()> {
-            for result in results {
-                let Some((outcome, log)) = note(problems, result, None)? else { continue };
-                note(
-                    problems,
-                    outcome,
-                    Some(log.record.key.as_deref().unwrap_or(log.record.name.as_str())),
-                )?;
-                with_key += u64::from(log.record.key.is_some());
-                ids.insert(log.id);
-            }
-            Ok(())
-        })?;
+        map_in_order(
+            logs::all(view),
+            64,
+            |_| 1,
+            checked,
+            |results| -> Result<()> {
+                for result in results {
+                    let Some((outcome, log)) = note(problems, result, None)? else { continue };
+                    note(
+                        problems,
+                        outcome,
+                        Some(log.record.key.as_deref().unwrap_or(log.record.name.as_str())),
+                    )?;
+                    with_key += u64::from(log.record.key.is_some());
+                    ids.insert(log.id);
+                }
+                Ok(())
+            },
+        )?;
         ensure(view, view.count(TableId::LogsByName)? == ids.len() as u64, TableId::LogsByName)?;
         ensure(view, view.count(TableId::LogsByKey)? == with_key, TableId::LogsByKey)?;
         log_reader::blocks(view, ALL, Order::Ascending).try_for_each(|entry| {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{AgentDatabase, LOCK_TIMEOUT, tables};
 use crate::Result;
 use crate::error::IoContext;
+use crate::openclaw::location::agent_folder;
 use crate::openclaw::sqlite::Database;
 
 const DEFAULT_NAME: &str = "openclaw-agent.sqlite";
@@ -52,13 +53,6 @@ impl AgentDatabase {
 
 fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// `X/agents/<id>`, if the selector is in the default layout.
-fn agent_folder(selector: &Path) -> Option<&Path> {
-    let agent = selector.parent()?.parent()?;
-    (selector.ends_with("sessions/sessions.json") && agent.parent()?.ends_with("agents"))
-        .then_some(agent)
 }
 
 /// Those of `NAME.<id>.sqlite`, `NAME.<id>.2.sqlite` and so on that exist, in that order.

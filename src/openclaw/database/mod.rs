@@ -31,7 +31,6 @@ const PLACEHOLDER_ROW: &[u8] = b"{}";
 pub(crate) struct AgentDatabase {
     sqlite: Database,
     tables: Tables,
-    agent_id: Option<String>,
     findings: Findings,
 }
 
@@ -45,7 +44,7 @@ impl AgentDatabase {
         if is_early || (version == 0 && !sqlite.has_tables()) {
             return sqlite.confirm().map(|()| None);
         }
-        let (tables, agent_id) = (Tables::find(&sqlite)?, tables::owner(&sqlite)?);
+        let tables = Tables::find(&sqlite)?;
         if version > LATEST_KNOWN_SCHEMA {
             let message = format!(
                 "schema {version} is later than {LATEST_KNOWN_SCHEMA}, the latest that this \
@@ -53,16 +52,11 @@ impl AgentDatabase {
             );
             findings.add(Severity::Warning, "database_schema_newer", path, message);
         }
-        Ok(Some(Self { sqlite, tables, agent_id, findings: findings.clone() }))
+        Ok(Some(Self { sqlite, tables, findings: findings.clone() }))
     }
 
     pub fn schema_version(&self) -> u32 {
         self.sqlite.user_version()
-    }
-
-    /// The agent that the database says it belongs to.
-    pub fn agent_id(&self) -> Option<&str> {
-        self.agent_id.as_deref()
     }
 
     /// Visits each key with its current session id and its row's unchecked text, in no set order.

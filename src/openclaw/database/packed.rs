@@ -10,7 +10,8 @@ use super::AgentDatabase;
 use super::events::Stream;
 use super::tables::{Archives, Cold, Packs};
 use crate::error::IoContext;
-use crate::openclaw::sqlite::{Record, open_regular};
+use crate::openclaw::sqlite::Record;
+use crate::platform::open_to_read;
 use crate::session::{Json, MAX_RECORD_BYTES};
 use crate::{Error, Result};
 
@@ -92,7 +93,7 @@ impl AgentDatabase {
             .ok_or_else(|| self.sqlite.damaged(format!("{name:?} is not the name of a file")))?;
         let open = || {
             let detail = "it is missing, and the database has no whole copy of this transcript";
-            let file = open_regular(&path).if_present("open", &path)?;
+            let file = open_to_read(&path).if_present("open", &path)?;
             file.ok_or_else(|| Error::unreadable(&path, detail))
         };
         if sha256(open()?).at("read", &path)? != expected {

@@ -1,6 +1,6 @@
 //! A file that is read by position and locked by byte range.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Bound::{Excluded, Included};
 use std::ops::Range;
@@ -11,14 +11,7 @@ use redb::backends::FileBackend;
 
 use crate::Result;
 use crate::error::IoContext;
-
-/// Opens for reading. Looks first, because opening a FIFO would wait for its writer.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    match fs::metadata(path)?.is_file() {
-        true => File::open(path),
-        false => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
-    }
-}
+use crate::platform::open_to_read;
 
 /// Its locks belong to the open file, so they hold against SQLite in this process too, and they
 /// end when it is dropped.
@@ -29,11 +22,11 @@ pub(super) struct SharedFile {
 
 impl SharedFile {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self::new(open_regular(path).at("open", path)?, path))
+        Ok(Self::new(open_to_read(path).at("open", path)?, path))
     }
 
     pub fn open_if_present(path: &Path) -> Result<Option<Self>> {
-        Ok(open_regular(path).if_present("open", path)?.map(|file| Self::new(file, path)))
+        Ok(open_to_read(path).if_present("open", path)?.map(|file| Self::new(file, path)))
     }
 
     fn new(file: File, path: &Path) -> Self {
@@ -83,7 +76,7 @@ impl Drop for SharedFile {
 }
 
 /// The path of a database's `-wal`, `-shm` or `-journal`.
-pub(super) fn companion(database: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn companion(database: &Path, suffix: &str) -> PathBuf {
     let mut name = database.as_os_str().to_owned();
     name.push(suffix);
     name.into()

@@ -1,24 +1,33 @@
 //! Changes the white space of valid JSON and nothing else, so numbers keep their spelling.
 
-use super::scan::{is_space, string_end};
+use super::scan::{is_space, string_end, value_end};
 
 /// Past this depth lines are indented no further, which keeps the output linear in the input.
 const MAX_INDENT_LEVELS: usize = 64;
 
-/// Each string whole, and every other byte that is not white space by itself.
-fn tokens(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// Each string, number, literal and punctuation mark.
+pub(super) fn tokens(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         text = &text[text.iter().position(|&byte| !is_space(byte))?..];
-        let len = if text[0] == b'"' { string_end(text, 0).ok()? } else { 1 };
+        let len = match text[0] {
+            b'"' => string_end(text, 0).ok()?,
+            b'{' | b'}' | b'[' | b']' | b',' | b':' => 1,
+            _ => value_end(text, 0).ok()?,
+        };
         let (token, rest) = text.split_at(len);
         text = rest;
         Some(token)
     })
 }
 
-pub(crate) fn has_control_bytes(text: &[u8]) -> bool {
+fn has_control_bytes(text: &[u8]) -> bool {
     // No early exit, so that the loop is vectorised.
     text.iter().fold(false, |found, &byte| found | (byte < b' '))
+}
+
+/// Whether a string in `text` holds a raw control character.
+pub(crate) fn has_raw_controls(text: &[u8]) -> bool {
+    has_control_bytes(text) && tokens(text).any(has_control_bytes)
 }
 
 /// Appends `text` without white space. Raw control characters, which strict parsers refuse,

@@ -139,6 +139,18 @@ impl<'a> Json<'a> {
         std::str::from_utf8(self.0).ok()?.parse().ok()
     }
 
+    /// Whether the two differ only in white space and in how strings and numbers are spelled.
+    pub(crate) fn means_the_same(self, other: Self) -> bool {
+        let same = |a: Self, b: Self| {
+            let numbers = || a.as_f64().zip(b.as_f64()).is_some_and(|(a, b)| a == b);
+            a == b || a.as_str().is_some_and(|text| Some(text) == b.as_str()) || numbers()
+        };
+        let mut theirs = layout::tokens(other.0);
+        layout::tokens(self.0)
+            .all(|ours| theirs.next().is_some_and(|theirs| same(Self(ours), Self(theirs))))
+            && theirs.next().is_none()
+    }
+
     /// The nearest `serde_json` value. Strings are read as by [`Json::as_str`]; a number that is
     /// out of range, and whatever is nested over 100 deep, becomes null.
     pub fn to_value(self) -> Value {

@@ -75,7 +75,7 @@ fn a_later_schema_is_read_by_name_with_a_finding() {
     );
     assert_eq!(read_only_log(&writer).unwrap(), ["0", "1", "2"]);
     let database = open(&writer);
-    assert_eq!((database.schema_version(), database.agent_id()), (24, Some("main")));
+    assert_eq!(database.schema_version(), 24);
     assert_eq!(codes(&database), ["database_schema_newer"]);
 }
 

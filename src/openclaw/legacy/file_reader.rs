@@ -1,0 +1,113 @@
+//! Reads a log file as it stood when its folder was listed.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::{Arc, Mutex};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::LogFile;
+use crate::error::IoContext;
+use crate::openclaw::stamp::Stamp;
+use crate::session::MAX_RECORD_BYTES;
+use crate::sync::locked;
+use crate::{Error, Result, platform};
+
+/// How much of the text before a bookmark must be unchanged for the file to count as appended to.
+const CHECKED_BYTES: u64 = 64 << 10;
+/// Text shrinks by far less than this. Past it, a compressed file is taken for a bomb.
+const MAX_EXPANSION: u64 = 1000;
+
+/// UTF-8 without a byte order mark, from whatever a byte order mark says `input` is.
+pub(super) fn decoded<R: Read>(input: R) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+/// One of several readers of a file, each with its own position.
+pub(super) struct SharedFile<F> {
+    file: F,
+    offset_bytes: u64,
+}
+
+impl<F> SharedFile<F> {
+    pub fn new(file: F) -> Self {
+        Self { file, offset_bytes: 0 }
+    }
+}
+
+impl<F: std::ops::Deref<Target = Mutex<File>>> Read for SharedFile<F> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let mut file = locked(&self.file);
+        file.seek(SeekFrom::Start(self.offset_bytes))?;
+        let read = file.read(out)?;
+        self.offset_bytes += read as u64;
+        Ok(read)
+    }
+}
+
+/// An open log file.
+pub(in crate::openclaw) struct FileInput<'f> {
+    log: &'f LogFile,
+    file: Arc<Mutex<File>>,
+}
+
+impl<'f> FileInput<'f> {
+    pub fn open(log: &'f LogFile) -> Result<Self> {
+        let changed = || Error::SourceChanged { path: log.path.clone() };
+        let file = platform::open_to_read(&log.path);
+        let file = file.if_present("open", &log.path)?.ok_or_else(changed)?;
+        let now = Stamp::of(&file.metadata().at("read", &log.path)?);
+        // The identity also shows that no symbolic link has taken the file's place.
+        if now.identity != log.stamp.identity || now.size_bytes < log.stamp.size_bytes {
+            return Err(changed());
+        }
+        Ok(Self { log, file: Arc::new(Mutex::new(file)) })
+    }
+
+    fn raw(&self, range: std::ops::Range<u64>) -> impl Read + Send + use<> {
+        SharedFile { file: Arc::clone(&self.file), offset_bytes: range.start }
+            .take(range.end.saturating_sub(range.start))
+    }
+
+    /// The bytes from `offset_bytes` on, exactly as they are.
+    pub fn bytes_from(&self, offset_bytes: u64) -> Box<dyn Read + Send> {
+        Box::new(self.raw(offset_bytes..self.log.stamp.size_bytes))
+    }
+
+    /// The whole text, decompressed and decoded.
+    pub fn text(&self) -> Box<dyn Read + Send> {
+        if !self.log.compressed {
+            return Box::new(decoded(self.bytes_from(0)));
+        }
+        let limit =
+            self.log.stamp.size_bytes.saturating_mul(MAX_EXPANSION).max(MAX_RECORD_BYTES as u64);
+        Box::new(zrip::FrameDecoder::with_limit(
+            self.bytes_from(0),
+            limit.try_into().unwrap_or(usize::MAX),
+        ))
+    }
+
+    /// Marks `settled_bytes` in a text of `text_bytes`. `None` if the text is not the file's own
+    /// bytes, so that an offset in it means nothing in the file.
+    pub fn bookmark(&self, settled_bytes: u64, text_bytes: u64) -> Result<Option<[u64; 3]>> {
+        if self.log.compressed || text_bytes != self.log.stamp.size_bytes {
+            return Ok(None);
+        }
+        Ok(Some([settled_bytes, self.log.stamp.identity, self.checksum_before(settled_bytes)?]))
+    }
+
+    /// Where to go on reading, if the file has only been appended to since `bookmark`.
+    pub fn resume(&self, [offset_bytes, identity, checksum]: [u64; 3]) -> Result<Option<u64>> {
+        let grew = identity == self.log.stamp.identity
+            && 0 < offset_bytes
+            && offset_bytes < self.log.stamp.size_bytes;
+        Ok((grew && self.checksum_before(offset_bytes)? == checksum).then_some(offset_bytes))
+    }
+
+    fn checksum_before(&self, offset_bytes: u64) -> Result<u64> {
+        let mut bytes = Vec::with_capacity(CHECKED_BYTES.min(offset_bytes) as usize);
+        let mut before = self.raw(offset_bytes.saturating_sub(CHECKED_BYTES)..offset_bytes);
+        before.read_to_end(&mut bytes).at("read", &self.log.path)?;
+        Ok(crc32fast::hash(&bytes).into())
+    }
+}

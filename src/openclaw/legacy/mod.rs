@@ -1,0 +1,11 @@
+//! The files of OpenClaw up to 2026.7: `sessions.json`, and a folder of JSON Lines.
+
+mod file_reader;
+mod folder;
+mod index;
+mod index_scanner;
+
+pub(super) use file_reader::FileInput;
+pub(crate) use folder::named_file;
+pub(super) use folder::{Folder, LogFile};
+pub(super) use index::Index;

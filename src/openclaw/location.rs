@@ -1,0 +1,128 @@
+//! The paths that one store selector stands for.
+
+use std::path::{Path, PathBuf};
+
+use super::database::AgentDatabase;
+use super::legacy::LogFile;
+use super::stamp::Stamp;
+use crate::Result;
+use crate::session::{Digest, LogName, Version};
+
+/// Where OpenClaw keeps one agent's sessions, in either format, and where their store goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    agent_id: String,
+    /// An index, or a database outside the default layout.
+    selector: PathBuf,
+}
+
+impl Location {
+    /// `selector` is the absolute path of a `sessions.json` or of a `.sqlite` file.
+    pub fn new(agent_id: &str, selector: &Path) -> Self {
+        let index = AgentDatabase::archive_folder(selector).join("sessions.json");
+        let in_default_layout =
+            agent_folder(&index).is_some() && AgentDatabase::default_path(&index) == selector;
+        Self {
+            agent_id: agent_id.to_owned(),
+            selector: if in_default_layout { index } else { selector.to_owned() },
+        }
+    }
+
+    /// For a selector that several agents have. They share an index, but not a database.
+    pub(super) fn shared(agent_id: &str, selector: &Path) -> Result<Self> {
+        let own = AgentDatabase::locate(selector, agent_id)?
+            .filter(|path| *path != AgentDatabase::default_path(selector));
+        Ok(Self::new(agent_id, own.as_deref().unwrap_or(selector)))
+    }
+
+    /// The agent.
+    pub fn agent_id(&self) -> &str {
+        &self.agent_id
+    }
+
+    /// The agent that the path itself names, in the default layout.
+    pub fn agent_in_path(&self) -> Option<&str> {
+        agent_folder(&self.selector)?.file_name()?.to_str()
+    }
+
+    /// The state directory that the path lies in, in the default layout.
+    pub fn state_dir(&self) -> Option<&Path> {
+        agent_folder(&self.selector)?.ancestors().nth(2)
+    }
+
+    /// The selector: `sessions.json` or its custom equivalent, unless a database was named.
+    pub fn index(&self) -> &Path {
+        &self.selector
+    }
+
+    pub(super) fn names_database(&self) -> bool {
+        self.selector.extension().is_some_and(|extension| extension == "sqlite")
+    }
+
+    /// The folder of the transcripts and archives.
+    pub fn folder(&self) -> PathBuf {
+        match self.names_database() {
+            true => AgentDatabase::archive_folder(&self.selector),
+            false => self.selector.parent().unwrap_or(Path::new("")).to_owned(),
+        }
+    }
+
+    /// Where OpenClaw's own migration moves the legacy files.
+    pub(super) fn import_archive(&self) -> Option<PathBuf> {
+        agent_folder(&self.selector).map(|agent| agent.join("session-sqlite-import-archive"))
+    }
+
+    /// The agent's database, if it exists.
+    pub fn database(&self) -> Result<Option<PathBuf>> {
+        let own = AgentDatabase::locate(&self.selector, &self.agent_id)?;
+        // Whoever owns it, the selector's own database is the one that the selector stands for.
+        Ok(own.or_else(|| {
+            Some(AgentDatabase::default_path(&self.selector)).filter(|path| path.exists())
+        }))
+    }
+
+    /// The directory of the store.
+    pub fn store_dir(&self) -> PathBuf {
+        agent_folder(&self.selector).map_or_else(
+            || self.selector.with_extension("clawstore"),
+            |agent| agent.join("clawstore"),
+        )
+    }
+
+    /// Whether there is an index, a database or a store.
+    pub(super) fn has_data(&self) -> bool {
+        self.selector.exists()
+            || AgentDatabase::default_path(&self.selector).exists()
+            || self.store_dir().exists()
+    }
+
+    /// The version that a source would give to the file `name`, if that exists.
+    pub(crate) fn file_version(&self, name: &LogName) -> Result<Option<Version>> {
+        Ok(LogFile::at(self.folder().join(name.as_str()))?.map(|file| file.stamp.version()))
+    }
+
+    /// Changes when a row changes or a file comes or goes. Costs a few `stat` calls.
+    pub(crate) fn fingerprint(&self) -> Result<Digest> {
+        let database = self.database()?;
+        let wal = database.as_deref().map(wal_of);
+        let mut bytes = Vec::new();
+        for path in [Some(self.selector.clone()), Some(self.folder()), database, wal] {
+            let stamp = path.map(|path| Stamp::settled(&path)).transpose()?.flatten();
+            bytes
+                .extend(stamp.unwrap_or_default().version().into_iter().flat_map(u64::to_le_bytes));
+        }
+        Ok(Digest::of(bytes))
+    }
+}
+
+/// `X/agents/<id>`, if `index` is `X/agents/<id>/sessions/sessions.json`.
+pub(super) fn agent_folder(index: &Path) -> Option<&Path> {
+    let agent = index.parent()?.parent()?;
+    (index.ends_with("sessions/sessions.json") && agent.parent()?.ends_with("agents"))
+        .then_some(agent)
+}
+
+/// SQLite keeps it beside the real file, if the path is a link.
+pub(super) fn wal_of(database: &Path) -> PathBuf {
+    super::sqlite::companion(database.canonicalize().as_deref().unwrap_or(database), "-wal")
+}

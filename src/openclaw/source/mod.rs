@@ -1,0 +1,163 @@
+//! OpenClaw's data for one agent behind the read interface: legacy files, a database, or both.
+
+mod catalog;
+mod logs;
+mod reader;
+mod rows;
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use self::catalog::Catalog;
+pub(crate) use self::logs::{SourceLog, same_record};
+pub(crate) use self::reader::{LogEnd, LogReader};
+use super::Location;
+use super::database::AgentDatabase;
+use super::legacy::Index;
+use crate::Result;
+use crate::session::{
+    Chunks, Detail, Findings, Log, LogName, Page, PageBuilder, Query, Session, Sessions, Severity,
+    SourceFormat,
+};
+
+/// What OpenClaw holds for one agent, as it stood when this was opened.
+///
+/// Whatever is damaged is salvaged as far as it goes and reported to the [`Findings`]. Drop the
+/// source soon: OpenClaw cannot checkpoint its database while one is open.
+pub struct Source {
+    location: Location,
+    /// `None` if this agent's sessions were never in legacy files, or have left them.
+    index: Option<Index>,
+    database: Option<(PathBuf, AgentDatabase)>,
+    catalog: Catalog,
+    overlap: OnceLock<rows::Overlap>,
+    logs: OnceLock<Vec<SourceLog>>,
+    findings: Findings,
+}
+
+impl Source {
+    /// Opens whatever is at `location`, which may be nothing.
+    pub fn open(location: &Location, findings: &Findings) -> Result<Self> {
+        // Rows first: a transcript is created before the row that names it.
+        let index = (!location.names_database())
+            .then(|| Index::open(location.index(), findings))
+            .transpose()?;
+        let database = match location.database()? {
+            Some(path) => AgentDatabase::open(&path, findings)?.map(|database| (path, database)),
+            None => None,
+        };
+        let catalog =
+            Catalog::new(location, database.as_ref().map(|(_, database)| database), findings)?;
+        let lost = database.is_none() && catalog.needs_index();
+        let mut index = index.filter(|index| index.stamp().is_some() || lost);
+        if let Some(index) = &mut index {
+            index.backups.clone_from(&catalog.folder.index_backups);
+            if index.stamp().is_none() {
+                let message =
+                    "the index is missing; every transcript beside it is kept under its session id";
+                findings.add_damage("index_missing", index.path(), 0, message);
+            } else if let Some((path, _)) = &database {
+                let message = "both legacy files and this database hold sessions; both are read, the newer row of a key \
+                               wins, and a transcript that they share is kept once";
+                findings.add(Severity::Info, "both_sources", path, message);
+            }
+        }
+        let (overlap, logs) = Default::default();
+        Ok(Self {
+            location: location.clone(),
+            index,
+            database,
+            catalog,
+            overlap,
+            logs,
+            findings: findings.clone(),
+        })
+    }
+
+    /// Whether OpenClaw keeps, or has kept, anything here.
+    pub fn exists(&self) -> bool {
+        self.index.is_some() || self.database.is_some()
+    }
+
+    /// The database if there is one, else the index.
+    pub fn path(&self) -> &Path {
+        self.database.as_ref().map_or(self.location.index(), |(path, _)| path)
+    }
+
+    /// The newer of the formats present.
+    pub fn format(&self) -> SourceFormat {
+        self.database().map_or(SourceFormat::Legacy, |database| SourceFormat::Sqlite {
+            schema: database.schema_version(),
+        })
+    }
+
+    pub(crate) fn folder(&self) -> PathBuf {
+        self.location.folder()
+    }
+
+    fn database(&self) -> Option<&AgentDatabase> {
+        self.database.as_ref().map(|(_, database)| database)
+    }
+
+    /// The sizes of the index, and of the database with its `-wal`.
+    pub(crate) fn index_and_database_bytes(&self) -> (u64, u64) {
+        let index = self.index.as_ref().and_then(Index::stamp).map_or(0, |stamp| stamp.size_bytes);
+        let files = self
+            .database
+            .iter()
+            .flat_map(|(path, _)| [path.clone(), super::location::wal_of(path)]);
+        (index, files.filter_map(|path| path.metadata().ok()).map(|metadata| metadata.len()).sum())
+    }
+
+    /// Whether a key that has no row here surely has none. Call it after a scan.
+    pub(crate) fn is_whole(&self) -> Result<bool> {
+        let index_damaged = self.index.as_ref().map(Index::is_damaged).transpose()? == Some(true);
+        Ok(self.exists() && !index_damaged && self.overlap()?.unusable.is_empty())
+    }
+
+    /// Fails if what has been read so far cannot be trusted, because OpenClaw started meanwhile.
+    pub(crate) fn confirm(&self) -> Result<()> {
+        self.database().map_or(Ok(()), AgentDatabase::confirm)
+    }
+}
+
+impl Sessions for Source {
+    fn scan(&self, detail: Detail, visit: &mut dyn FnMut(Session) -> Result<()>) -> Result<()> {
+        self.scan_keys(detail, &|_| true, visit)
+    }
+
+    fn session(&self, key: &str, detail: Detail) -> Result<Option<Session>> {
+        let mut found = None;
+        self.scan_keys(detail, &|candidate| candidate == key, &mut |session| {
+            found = Some(session);
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    fn list(&self, query: &Query) -> Result<Page> {
+        let mut page = PageBuilder::new(query);
+        if !self.scan_once(&mut |session| page.offer(session))? {
+            page = PageBuilder::new(query);
+            self.scan(Detail::Brief, &mut |session| {
+                page.offer(session);
+                Ok(())
+            })?;
+        }
+        Ok(page.finish())
+    }
+
+    fn logs(&self) -> Result<Vec<Log>> {
+        self.source_logs()?.iter().filter_map(|log| self.describe(log).transpose()).collect()
+    }
+
+    fn logs_of(&self, key: &str) -> Result<Vec<Log>> {
+        let owned =
+            self.source_logs()?.iter().filter(|source| source.log.key.as_deref() == Some(key));
+        owned.filter_map(|log| self.describe(log).transpose()).collect()
+    }
+
+    fn read(&self, log: &LogName) -> Result<Chunks<'_>> {
+        Ok(Box::new(self.reader(log)?))
+    }
+}

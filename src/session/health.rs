@@ -1,0 +1,117 @@
+//! What can be wrong with a transcript although every line of it parses.
+
+use std::collections::HashMap;
+
+use super::Json;
+use super::branch::{Link, Role, Tree, id_hash};
+
+/// A fault in a transcript's structure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fault {
+    NoHeader,
+    SecondHeader,
+    RepeatedId,
+    /// An entry names a later one, or itself, as its parent. Every cycle has such an entry.
+    ParentLater,
+    ParentMissing,
+    CallWithoutResult,
+    ResultWithoutCall,
+}
+
+/// What [`Health`] needs of one record. Extracting it is the slow part, and can be done anywhere.
+#[derive(Debug, Default)]
+pub(crate) struct Facts {
+    link: Link,
+    calls: Vec<u64>,
+    answers: Option<u64>,
+}
+
+impl Facts {
+    pub fn of(record: Json<'_>) -> Self {
+        let mut facts = Self::default();
+        for (name, value) in record.members() {
+            match &*name {
+                "message" => facts.take_message(value),
+                name => facts.link.take(name, value),
+            }
+        }
+        facts
+    }
+
+    fn take_message(&mut self, message: Json<'_>) {
+        match message.text("role").as_deref() {
+            Some("toolResult") => self.answers = message.get("toolCallId").and_then(id_hash),
+            Some("assistant") => {
+                let blocks = message.get("content").into_iter().flat_map(Json::items);
+                let calls = blocks
+                    .filter(|block| block.get("type").is_some_and(|kind| kind.is_str("toolCall")));
+                self.calls = calls.filter_map(|call| id_hash(call.get("id")?)).collect();
+                // OpenClaw does not send such a turn to the model again.
+                if !self.calls.is_empty()
+                    && matches!(message.text("stopReason").as_deref(), Some("error" | "aborted"))
+                {
+                    self.calls.clear();
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Takes a transcript's records in order.
+#[derive(Debug, Default)]
+pub(crate) struct Health {
+    tree: Tree,
+    records: usize,
+    faults: Vec<(Fault, usize)>,
+    unknown_parents: Vec<(u64, usize)>,
+    /// Each call and result: its record, its id, and whether it is the call.
+    tools: Vec<(usize, u64, bool)>,
+}
+
+impl Health {
+    pub fn push(&mut self, Facts { link, calls, answers }: Facts) {
+        let at = self.records;
+        self.records += 1;
+        match (link.role == Role::Header, at) {
+            (false, 0) => self.faults.push((Fault::NoHeader, at)),
+            (true, 1..) => self.faults.push((Fault::SecondHeader, at)),
+            _ => {}
+        }
+        if link.role != Role::Header && link.id.is_some_and(|id| self.tree.knows(id)) {
+            self.faults.push((Fault::RepeatedId, at));
+        }
+        self.unknown_parents
+            .extend(link.parent.flatten().filter(|&id| !self.tree.knows(id)).map(|id| (id, at)));
+        self.tools.extend(
+            calls.into_iter().map(|id| (at, id, true)).chain(answers.map(|id| (at, id, false))),
+        );
+        self.tree.push_link(link);
+    }
+
+    /// Each fault with the position of its record, by kind. Tools count only in what a model would
+    /// be sent, where a provider may refuse half a pair.
+    pub fn faults(mut self) -> Vec<(Fault, usize)> {
+        for (id, at) in self.unknown_parents {
+            self.faults.push((
+                if self.tree.knows(id) { Fault::ParentLater } else { Fault::ParentMissing },
+                at,
+            ));
+        }
+        let context = self.tree.context();
+        let mut open = HashMap::new();
+        for (at, id, is_call) in
+            self.tools.into_iter().filter(|(at, ..)| context.binary_search(at).is_ok())
+        {
+            if is_call {
+                self.faults
+                    .extend(open.insert(id, at).map(|earlier| (Fault::CallWithoutResult, earlier)));
+            } else if open.remove(&id).is_none() {
+                self.faults.push((Fault::ResultWithoutCall, at));
+            }
+        }
+        self.faults.extend(open.into_values().map(|at| (Fault::CallWithoutResult, at)));
+        self.faults.sort_unstable();
+        self.faults
+    }
+}
