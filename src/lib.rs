@@ -2,6 +2,7 @@
 
 mod error;
 pub mod openclaw;
+pub mod ops;
 mod platform;
 pub mod policy;
 pub mod session;

@@ -1,0 +1,103 @@
+//! The top of the command line, and the arguments that several commands share.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use clawstore::ops::Selection;
+
+use super::failure::{Failure, Outcome};
+use super::{demo, doctor, export, sessions, verify};
+
+/// Inspect, migrate and clean OpenClaw's chat sessions
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  clawstore demo           Try it on a sample install
+  clawstore sessions       List the newest sessions
+  clawstore doctor --fix   Migrate every agent into a store
+
+Exit codes: 0 done, 1 failed, 2 bad usage, 3 answered but met unreadable data, 4 busy"
+)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Print the answer, or the failure, as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Use the install in ~/.openclaw-NAME
+    #[arg(long, global = true, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// How long to wait for another process before exiting with 4
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    pub lock_timeout: std::time::Duration,
+    /// Use no colour, as when NO_COLOR is set
+    #[arg(long, global = true)]
+    pub no_color: bool,
+    /// Say on stderr what is being done
+    #[arg(long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    Sessions(sessions::Args),
+    Doctor(doctor::Args),
+    Export(export::Args),
+    Verify(verify::Args),
+    Demo(demo::Args),
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Choosing the sessions")]
+pub struct Selector {
+    /// One agent
+    #[arg(long, global = true, value_name = "ID")]
+    pub agent: Option<String>,
+    /// Every agent
+    #[arg(long, global = true)]
+    pub all_agents: bool,
+    /// A sessions.json, a .sqlite file or a store's directory
+    #[arg(long, global = true, value_name = "PATH")]
+    pub store: Option<PathBuf>,
+}
+
+impl Selector {
+    /// As in `openclaw sessions`: configured agents only, and by default the default one.
+    pub fn configured(&self) -> Outcome<Selection> {
+        match (&self.agent, self.all_agents, &self.store) {
+            (None, false, None) => Ok(Selection::Default),
+            (Some(agent), false, None) => Ok(Selection::Agent(agent.clone())),
+            (None, true, None) => Ok(Selection::Configured),
+            (None, false, Some(path)) => Ok(Selection::Path(path.clone())),
+            _ => Err(Failure::Usage("use only one of --agent, --all-agents and --store".into())),
+        }
+    }
+
+    /// For commands that must miss nothing: agents that exist only on disk too, and by default all.
+    pub fn everything(&self) -> Outcome<Selection> {
+        Ok(match self.configured()? {
+            Selection::Default | Selection::Configured => Selection::Everything,
+            Selection::Agent(agent) => Selection::AnyAgent(agent),
+            path => path,
+        })
+    }
+}
+
+pub fn positive(text: &str) -> Result<u64, &'static str> {
+    text.trim().parse().ok().filter(|&number| number > 0).ok_or("it must be a whole number above 0")
+}
+
+fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {
+    let seconds =
+        text.parse().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("it must be a number of seconds, such as 30 or 0.5")
+}

@@ -1,0 +1,111 @@
+//! What every command has at hand.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clawstore::openclaw::{Environment, Install};
+use clawstore::ops::{Intent, Selection, Target};
+use clawstore::session::{Finding, Findings, Severity, clock};
+use clawstore::store::Options;
+
+use super::args::Global;
+use super::failure::{MET_DAMAGE, Outcome};
+use super::output::{self, Output, safe};
+
+/// Of the findings of one kind, text shows this many.
+const SHOWN_PER_CODE: usize = 3;
+
+pub struct Context {
+    pub out: Output,
+    pub json: bool,
+    pub now_ms: i64,
+    pub options: Options,
+    pub findings: Findings,
+    profile: Option<String>,
+    install: Option<Arc<Install>>,
+    met_damage: bool,
+}
+
+impl Context {
+    pub fn new(global: Global) -> Self {
+        let mut options = Options::default();
+        options.lock_timeout = global.lock_timeout;
+        let (out, findings, now_ms) =
+            (Output::new(!global.no_color), Findings::default(), clock::now_ms());
+        Self {
+            out,
+            json: global.json,
+            now_ms,
+            options,
+            findings,
+            profile: global.profile,
+            install: None,
+            met_damage: false,
+        }
+    }
+
+    /// Found on first use, so that `demo` never looks at the real one.
+    pub fn install(&mut self) -> Outcome<Arc<Install>> {
+        let install = match self.install.take() {
+            Some(install) => install,
+            None => Arc::new(Install::locate(Environment::current()?, self.profile.as_deref())?),
+        };
+        tracing::debug!(state_dir = ?install.state_dir(), config = ?install.config().path(), "install");
+        Ok(Arc::clone(self.install.insert(install)))
+    }
+
+    pub fn use_install(&mut self, install: Install) {
+        self.install = Some(Arc::new(install));
+    }
+
+    pub fn targets(&mut self, selection: &Selection, intent: Intent) -> Outcome<Vec<Target>> {
+        Ok(Target::select(&self.install()?, selection, intent, &self.options, &self.findings)?)
+    }
+
+    /// For a command that prints the findings itself.
+    pub fn take_findings(&mut self) -> Vec<Finding> {
+        let findings = self.findings.take();
+        self.met_damage |= findings.iter().any(Finding::is_damage);
+        findings
+    }
+
+    /// Ends the answer, and warns on stderr of whatever the command did not print itself.
+    pub fn finish(mut self, outcome: Outcome) -> Outcome<ExitCode> {
+        let flushed = self.out.flush();
+        let mut findings = self.take_findings();
+        findings.retain(|finding| finding.severity > Severity::Info);
+        summarise(&findings, "`clawstore doctor --json` lists them all")
+            .iter()
+            .for_each(|line| output::to_stderr(line));
+        outcome.and(flushed)?;
+        Ok(if self.met_damage { ExitCode::from(MET_DAMAGE) } else { ExitCode::SUCCESS })
+    }
+}
+
+/// A line for each of the first few findings of a kind, and one for the rest.
+pub fn summarise(findings: &[Finding], where_all_are: &str) -> Vec<String> {
+    let mut by_code: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for finding in findings {
+        by_code
+            .entry((std::cmp::Reverse(finding.severity), finding.code))
+            .or_default()
+            .push(finding);
+    }
+    let mut lines = Vec::new();
+    for ((severity, code), same) in by_code {
+        let severity = format!("{:?}", severity.0).to_lowercase();
+        let line = |finding: &&Finding| {
+            safe(&format!("{severity}: {}: {} [{code}]", finding.path.display(), finding.message))
+                .into_owned()
+        };
+        lines.extend(same.iter().take(SHOWN_PER_CODE).map(line));
+        if same.len() > SHOWN_PER_CODE {
+            lines.push(format!(
+                "{severity}: and {} more of this kind; {where_all_are} [{code}]",
+                same.len() - SHOWN_PER_CODE
+            ));
+        }
+    }
+    lines
+}

@@ -1,0 +1,51 @@
+//! Parses arguments, prints, and picks the exit code. All else is the library's public API.
+
+mod args;
+mod context;
+mod demo;
+mod doctor;
+mod export;
+mod failure;
+mod format;
+mod output;
+mod progress;
+mod sessions;
+mod table;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::args::{Cli, Command};
+use self::context::Context;
+use self::failure::Outcome;
+
+pub fn run() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => return failure::report_usage(&usage),
+    };
+    if cli.global.verbose {
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_max_level(tracing::Level::DEBUG)
+            .init();
+    }
+    failure::quieten_database_panics();
+
+    let json = cli.global.json;
+    let mut context = Context::new(cli.global);
+    let outcome = dispatch(&mut context, cli.command);
+    context.finish(outcome).unwrap_or_else(|failure| failure.report(json))
+}
+
+fn dispatch(context: &mut Context, command: Command) -> Outcome {
+    match command {
+        Command::Sessions(args) => sessions::run(context, args),
+        Command::Doctor(args) => doctor::run(context, &args),
+        Command::Export(args) => export::run(context, &args),
+        Command::Verify(args) => verify::run(context, &args),
+        Command::Demo(args) => demo::run(context, &args),
+    }
+}

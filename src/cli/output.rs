@@ -1,0 +1,123 @@
+//! Stdout and stderr. Text from a session goes through [`safe`] or [`Output::json`] first.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+
+use serde::Serialize;
+
+use super::failure::{Failure, Outcome};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Plain,
+    Bold,
+    Dim,
+    Accent,
+    Warning,
+    Danger,
+}
+
+pub struct Output {
+    stdout: BufWriter<Stdout>,
+    colour: bool,
+    /// The terminal's width, if there is a terminal.
+    pub columns: Option<usize>,
+}
+
+impl Output {
+    pub fn new(colour_allowed: bool) -> Self {
+        let stdout = io::stdout();
+        let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let is_terminal = stdout.is_terminal();
+        let colour = colour_allowed
+            && is_terminal
+            && set("NO_COLOR").is_none()
+            && set("TERM").is_none_or(|term| term != "dumb");
+        let measured =
+            || terminal_size::terminal_size_of(&stdout).map(|(width, _)| usize::from(width.0));
+        let columns =
+            is_terminal.then(|| measured().or_else(|| set("COLUMNS")?.parse().ok()).unwrap_or(80));
+        Self { stdout: BufWriter::with_capacity(64 << 10, stdout), colour, columns }
+    }
+
+    /// `text` must be [`safe`] already.
+    pub fn line(&mut self, text: impl Display) -> Outcome {
+        writeln!(self.stdout, "{text}").map_err(Failure::Output)
+    }
+
+    /// A line that may hold any text.
+    pub fn safe_line(&mut self, text: impl Display) -> Outcome {
+        self.line(safe(&text.to_string()))
+    }
+
+    /// One indented JSON document.
+    pub fn json(&mut self, value: &impl Serialize) -> Outcome {
+        serde_json::to_writer_pretty(JsonEscaper(&mut self.stdout), value)
+            .map_err(|cause| Failure::Output(cause.into()))?;
+        self.line("")
+    }
+
+    pub fn flush(&mut self) -> Outcome {
+        self.stdout.flush().map_err(Failure::Output)
+    }
+
+    pub fn paint<'t>(&self, style: Style, text: &'t str) -> Cow<'t, str> {
+        let code = match style {
+            _ if !self.colour || text.is_empty() => return text.into(),
+            Style::Plain => return text.into(),
+            Style::Bold => 1,
+            Style::Dim => 2,
+            Style::Accent => 36,
+            Style::Warning => 33,
+            Style::Danger => 31,
+        };
+        format!("\x1b[{code}m{text}\x1b[0m").into()
+    }
+}
+
+/// `line` must be [`safe`] already.
+pub fn to_stderr(line: &str) {
+    // With stderr gone there is nobody to tell.
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Whether a terminal would act on `c`, or reorder the text around it, in place of showing it.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` on one line, with escapes such as `\n` and `\u{1b}` for what a terminal would act on.
+pub fn safe(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars()
+        .flat_map(|c| if is_unsafe(c) { c.escape_default().collect() } else { vec![c] })
+        .collect::<String>()
+        .into()
+}
+
+/// JSON must escape only the first 32 control characters. This escapes the rest too.
+struct JsonEscaper<W>(W);
+
+impl<W: Write> Write for JsonEscaper<W> {
+    /// `serde_json` never splits a character between two writes.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.iter().all(|&byte| byte < 0x7f) {
+            return self.0.write_all(bytes).map(|()| bytes.len());
+        }
+        for c in String::from_utf8_lossy(bytes).chars() {
+            if c >= '\u{7f}' && is_unsafe(c) {
+                write!(self.0, "\\u{:04x}", u32::from(c))?
+            } else {
+                write!(self.0, "{c}")?
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

@@ -1,0 +1,275 @@
+//! `clawstore sessions list`
+
+use clawstore::openclaw::{Config, Model};
+use clawstore::ops::{self, Intent, Listed, Listing, Target};
+use clawstore::policy::Kind;
+use clawstore::session::Query;
+use clawstore::session::clock::MINUTE_MS;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Value, json};
+
+use super::cells;
+use crate::cli::args::{Selector, positive};
+use crate::cli::context::Context;
+use crate::cli::failure::Outcome;
+use crate::cli::format;
+use crate::cli::output::Style;
+use crate::cli::table::{Column, Table};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  clawstore sessions --active 120
+  clawstore sessions --all-agents --limit all --json
+  clawstore sessions --idle 10080 --limit 20 --offset 20";
+
+const DEFAULT_LIMIT: usize = 100;
+
+/// The members of a row that a listing passes on as they are.
+#[rustfmt::skip]
+const PASSED_ON: [&str; 27] = [
+    "sessionId", "sessionFile", "label", "status", "inputTokens", "outputTokens", "providerOverride",
+    "modelOverride", "spawnedBy", "spawnedWorkspaceDir", "spawnedCwd", "parentSessionKey",
+    "forkedFromParent", "spawnDepth", "subagentRole", "subagentControlScope", "thinkingLevel",
+    "verboseLevel", "traceLevel", "reasoningLevel", "elevatedLevel", "responseUsage",
+    "groupActivation", "systemSent", "abortedLastRun", "visibility", "totalTokensVersion",
+];
+
+#[derive(Clone, Copy)]
+struct Limit(Option<usize>);
+
+#[derive(clap::Args, Default, Clone, Copy)]
+#[group(id = "listing")]
+pub struct Args {
+    /// Only sessions updated in the last MINUTES
+    #[arg(long, value_name = "MINUTES", value_parser = positive)]
+    active: Option<u64>,
+    /// Only sessions that a person took part in during the last MINUTES
+    #[arg(long, value_name = "MINUTES", value_parser = positive)]
+    interacted: Option<u64>,
+    /// Only sessions that no person has taken part in for MINUTES
+    #[arg(long, value_name = "MINUTES", value_parser = positive)]
+    idle: Option<u64>,
+    /// How many to list, or `all` [default: 100]
+    #[arg(long, value_name = "N|all", value_parser = limit)]
+    limit: Option<Limit>,
+    /// How many to pass over first
+    #[arg(long, value_name = "N")]
+    offset: Option<usize>,
+}
+
+fn limit(text: &str) -> Result<Limit, &'static str> {
+    match positive(text) {
+        _ if text.trim().eq_ignore_ascii_case("all") => Ok(Limit(None)),
+        Ok(count) => Ok(Limit(Some(count.try_into().unwrap_or(usize::MAX)))),
+        Err(_) => Err("it must be a whole number above 0, or `all`"),
+    }
+}
+
+impl Args {
+    /// Options may stand before or after the word `list`.
+    pub fn or(self, before: Self) -> Self {
+        Self {
+            active: self.active.or(before.active),
+            interacted: self.interacted.or(before.interacted),
+            idle: self.idle.or(before.idle),
+            limit: self.limit.or(before.limit),
+            offset: self.offset.or(before.offset),
+        }
+    }
+
+    fn query(&self, now_ms: i64) -> Query {
+        let ago = |minutes: u64| {
+            now_ms.saturating_sub(MINUTE_MS.saturating_mul(minutes.try_into().unwrap_or(i64::MAX)))
+        };
+        Query {
+            updated_since_ms: self.active.map(ago),
+            interacted_since_ms: self.interacted.map(ago),
+            interacted_before_ms: self.idle.map(ago),
+            offset: self.offset.unwrap_or(0),
+            limit: self.limit.map_or(Some(DEFAULT_LIMIT), |limit| limit.0),
+        }
+    }
+}
+
+pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
+    let (install, targets) =
+        (context.install()?, context.targets(&selector.configured()?, Intent::Read)?);
+    let query = args.query(context.now_ms);
+    let listing = ops::list(&targets, &query)?;
+    let answer = Answer {
+        config: install.config(),
+        targets: &targets,
+        listing,
+        args,
+        query,
+        all_agents: selector.all_agents,
+        now_ms: context.now_ms,
+    };
+    if context.json { context.out.json(&answer) } else { answer.print(context) }
+}
+
+struct Answer<'a> {
+    config: &'a Config,
+    targets: &'a [Target],
+    listing: Listing,
+    args: &'a Args,
+    query: Query,
+    all_agents: bool,
+    now_ms: i64,
+}
+
+/// A session with what the configuration adds to it.
+struct Line<'a> {
+    listed: &'a Listed,
+    model: Model,
+    context_tokens: i64,
+    now_ms: i64,
+}
+
+impl Answer<'_> {
+    fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        self.listing.sessions.iter().map(|listed @ Listed { agent_id, session }| {
+            let model = self.config.session_model(agent_id, &session.row);
+            let context_tokens = session
+                .row
+                .number("contextTokens")
+                .unwrap_or_else(|| self.config.context_tokens(agent_id, &model));
+            Line { listed, model, context_tokens, now_ms: self.now_ms }
+        })
+    }
+
+    fn print(&self, context: &mut Context) -> Outcome {
+        let (count, total) = (self.listing.sessions.len() as u64, self.listing.total_count);
+        let agents: Vec<_> = self.targets.iter().map(Target::agent_id).collect();
+        let out = &mut context.out;
+        match &self.listing.paths[..] {
+            [path] if !self.all_agents => {
+                out.safe_line(format_args!("Session store: {}", path.display()))?
+            }
+            _ => {
+                out.line(format_args!("Session stores: {} ({})", agents.len(), agents.join(", ")))?
+            }
+        }
+        let paging = [("limit", self.query.limit), ("offset", self.args.offset)];
+        let paging: Vec<_> = paging
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("{name} {}", value?)))
+            .collect();
+        match count < total {
+            true => out.line(format_args!(
+                "Sessions listed: {count} of {total} ({})",
+                paging.join(", ")
+            ))?,
+            false => out.line(format_args!("Sessions listed: {count}"))?,
+        }
+        let filters = [
+            ("last", self.args.active),
+            ("interaction in the last", self.args.interacted),
+            ("idle for", self.args.idle),
+        ];
+        for (what, minutes) in filters {
+            minutes
+                .map(|minutes| out.line(format_args!("Filtered to {what} {minutes} minute(s)")))
+                .transpose()?;
+        }
+        if count == 0 {
+            // Saying so of an index that could not be read would be a lie.
+            return out.line(if context.findings.has_damage() {
+                "No session could be read."
+            } else {
+                "No sessions found."
+            });
+        }
+
+        let columns = [
+            Column::kept("Kind", 11),
+            Column::KEY,
+            Column::kept("Age", 9),
+            Column::optional("Model", 14),
+            Column::optional("Tokens (ctx %)", 20),
+            Column::optional("Flags", 0),
+        ];
+        let mut table = Table::new(
+            self.all_agents.then_some(Column::kept("Agent", 10)).into_iter().chain(columns),
+        );
+        for Line { listed: Listed { agent_id, session }, model, context_tokens, now_ms } in
+            self.lines()
+        {
+            table.push(
+                self.all_agents.then(|| (Style::Plain, agent_id.clone())).into_iter().chain([
+                    (Style::Plain, Kind::of(session).as_str().to_owned()),
+                    (Style::Accent, session.key.clone()),
+                    (Style::Dim, format::age(now_ms, session.updated_at_ms())),
+                    (Style::Plain, model.id),
+                    cells::tokens(session.row.number("totalTokens"), context_tokens),
+                    cells::flags(&session.row),
+                ]),
+            );
+        }
+        table.print(out)
+    }
+}
+
+impl Serialize for Answer<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Listing { paths, sessions, total_count } = &self.listing;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry(
+            "path",
+            &paths.first().filter(|_| !self.all_agents).map(|path| path.to_string_lossy()),
+        )?;
+        if self.all_agents {
+            let store = |(target, path): (&Target, &std::path::PathBuf)| json!({"agentId": target.agent_id(), "path": path.to_string_lossy()});
+            map.serialize_entry(
+                "stores",
+                &self.targets.iter().zip(paths).map(store).collect::<Value>(),
+            )?;
+            map.serialize_entry("allAgents", &true)?;
+        }
+        map.serialize_entry("count", &sessions.len())?;
+        map.serialize_entry("totalCount", total_count)?;
+        map.serialize_entry("limitApplied", &self.query.limit)?;
+        map.serialize_entry("offset", &self.query.offset)?;
+        map.serialize_entry("hasMore", &((self.query.depth() as u64) < *total_count))?;
+        map.serialize_entry("activeMinutes", &self.args.active)?;
+        map.serialize_entry("interactedMinutes", &self.args.interacted)?;
+        map.serialize_entry("idleMinutes", &self.args.idle)?;
+        map.serialize_entry("sessions", &Vec::from_iter(self.lines()))?;
+        map.end()
+    }
+}
+
+impl Serialize for Line<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Listed { agent_id, session } = self.listed;
+        let (row, updated_at_ms) = (&session.row, session.updated_at_ms());
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("key", &session.key)?;
+        map.serialize_entry("updatedAt", &updated_at_ms)?;
+        map.serialize_entry("ageMs", &updated_at_ms.map(|at_ms| self.now_ms - at_ms))?;
+        for (name, at_ms) in [
+            ("sessionStartedAt", session.started_at_ms()),
+            ("lastInteractionAt", session.last_interaction_at_ms()),
+        ] {
+            at_ms.map(|at_ms| map.serialize_entry(name, &at_ms)).transpose()?;
+        }
+        for (name, value) in
+            row.members().filter(|(name, value)| !value.is_null() && PASSED_ON.contains(&&**name))
+        {
+            map.serialize_entry(&name, &value.to_value())?;
+        }
+        let total = row.number("totalTokens");
+        map.serialize_entry("totalTokens", &total)?;
+        map.serialize_entry(
+            "totalTokensFresh",
+            &(total.is_some()
+                && row.get("totalTokensFresh").and_then(|fresh| fresh.as_bool()) != Some(false)),
+        )?;
+        map.serialize_entry("model", &self.model.id)?;
+        map.serialize_entry("modelProvider", &self.model.provider)?;
+        map.serialize_entry("contextTokens", &self.context_tokens)?;
+        map.serialize_entry("agentId", agent_id)?;
+        map.serialize_entry("kind", &Kind::of(session))?;
+        map.end()
+    }
+}

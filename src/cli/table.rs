@@ -1,0 +1,164 @@
+//! Tables: in fixed columns for a pipe, fitted to a terminal.
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::failure::Outcome;
+use super::output::{Output, Style, safe};
+
+const ELLIPSIS: &str = "...";
+/// What a shortened key keeps of its end, which is where keys differ.
+const KEY_TAIL_WIDTH: usize = 6;
+
+#[derive(Clone, Copy)]
+pub struct Column {
+    title: &'static str,
+    /// In a pipe, where a script may count on it.
+    width: usize,
+    fit: Fit,
+}
+
+/// What happens to a column when the terminal is too narrow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    Kept,
+    /// Shortened in the middle, in a pipe too.
+    Key,
+    /// Shortened, then dropped, from the right.
+    Optional,
+}
+
+impl Column {
+    pub const fn kept(title: &'static str, width: usize) -> Self {
+        Self { title, width, fit: Fit::Kept }
+    }
+
+    pub const fn optional(title: &'static str, width: usize) -> Self {
+        Self { title, width, fit: Fit::Optional }
+    }
+
+    pub const KEY: Self = Self { title: "Key", width: 26, fit: Fit::Key };
+}
+
+pub struct Table {
+    columns: Vec<Column>,
+    rows: Vec<Vec<(Style, String)>>,
+}
+
+impl Table {
+    pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
+        let columns = Vec::from_iter(columns);
+        Self {
+            rows: vec![
+                columns.iter().map(|column| (Style::Bold, column.title.to_owned())).collect(),
+            ],
+            columns,
+        }
+    }
+
+    /// The cells may hold any text.
+    pub fn push(&mut self, cells: impl IntoIterator<Item = (Style, String)>) {
+        self.rows.push(
+            cells.into_iter().map(|(style, text)| (style, safe(&text).into_owned())).collect(),
+        );
+    }
+
+    pub fn print(&self, out: &mut Output) -> Outcome {
+        let widths = out.columns.map_or_else(
+            || self.columns.iter().map(|column| column.width).collect(),
+            |total| self.fitted(total),
+        );
+        for row in &self.rows {
+            let mut line = String::new();
+            for (((style, text), column), &width) in row.iter().zip(&self.columns).zip(&widths) {
+                let text = match column.fit {
+                    _ if out.columns.is_some() && width == 0 => continue,
+                    Fit::Key => shorten(
+                        text,
+                        width,
+                        KEY_TAIL_WIDTH + (width.saturating_sub(Column::KEY.width)) / 2,
+                    ),
+                    _ if out.columns.is_some() => shorten(text, width, 0),
+                    _ => text.clone(),
+                };
+                line += &out.paint(*style, &text);
+                line += &" ".repeat(width.saturating_sub(text.width()) + 1);
+            }
+            out.line(line.trim_end())?;
+        }
+        Ok(())
+    }
+
+    /// Widths that add up to at most `total`, with 0 for a column that is left out.
+    fn fitted(&self, total: usize) -> Vec<usize> {
+        let widest =
+            |index: usize| self.rows.iter().map(|row| row[index].1.width()).max().unwrap_or(0);
+        let mut widths: Vec<usize> = (0..self.columns.len()).map(widest).collect();
+        let floors: [(Fit, usize); 6] = [
+            (Fit::Key, 44),
+            (Fit::Optional, 14),
+            (Fit::Key, Column::KEY.width),
+            (Fit::Optional, 0),
+            (Fit::Key, 12),
+            (Fit::Kept, 0),
+        ];
+        for (fit, floor) in floors {
+            for index in (0..widths.len()).rev().filter(|&index| self.columns[index].fit == fit) {
+                let used: usize =
+                    widths.iter().filter(|&&width| width > 0).map(|width| width + 1).sum();
+                let excess = used.saturating_sub(total + 1);
+                if excess > 0 && widths[index] > floor {
+                    widths[index] = if floor == 0 {
+                        0
+                    } else {
+                        floor.max(widths[index].saturating_sub(excess))
+                    };
+                }
+            }
+        }
+        widths
+    }
+}
+
+/// `text` within `width`, keeping up to `tail_width` of its end.
+pub fn shorten(text: &str, width: usize, tail_width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    // OpenClaw's cut of a key leaves one column spare.
+    let head_width =
+        width.saturating_sub(ELLIPSIS.len() + tail_width + usize::from(tail_width > 0));
+    let within = |limit: usize| {
+        let mut used = 0;
+        move |c: &char| {
+            // A variation selector can widen the character before it.
+            used += if *c == '\u{fe0f}' { 1 } else { c.width().unwrap_or(0) };
+            used <= limit
+        }
+    };
+    let head: String = text.chars().take_while(within(head_width)).collect();
+    let tail: Vec<char> = text.chars().rev().take_while(within(tail_width)).collect();
+    head.chars().chain(ELLIPSIS.chars()).chain(tail.into_iter().rev()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fitted_table_is_never_wider_than_the_terminal() {
+        let mut table =
+            Table::new([Column::kept("Kind", 11), Column::KEY, Column::optional("Flags", 0)]);
+        let key = "会话".repeat(40);
+        table.push(
+            ["direct", &key, &"flag ".repeat(20)].map(|text| (Style::Plain, text.to_owned())),
+        );
+        for total in 12..200 {
+            let widths = table.fitted(total);
+            assert!(
+                widths.iter().filter(|&&width| width > 0).map(|width| width + 1).sum::<usize>()
+                    <= total + 1
+            );
+            assert!(shorten(&key, widths[1], KEY_TAIL_WIDTH).width() <= widths[1]);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Decides what each changed log of the source is to the store: more of a log that it has, under
+//! the same name or a new one, or a new generation.
+
+use std::collections::HashMap;
+
+use super::purged::Purged;
+use super::sieve::{self, Sieve};
+use super::{Import, Mode};
+use crate::Result;
+use crate::openclaw::{SourceLog, same_record};
+use crate::session::{Bookmark, Digest, Log, LogKind};
+use crate::store::{SeenLog, Snapshot, StoredLog};
+
+pub(super) struct Job<'s> {
+    pub source: &'s SourceLog,
+    pub log: Log,
+    /// How the log that is extended, or else the name, stood when it was last read.
+    pub seen: SeenLog,
+    pub action: Action,
+    pub sieve: Sieve,
+}
+
+pub(super) enum Action {
+    /// The store has all of it, or had and removed it.
+    Nothing,
+    Extend {
+        base: StoredLog,
+        from: Option<Bookmark>,
+        /// The name that the source had for it, if that was another.
+        was: Option<Digest>,
+    },
+    New {
+        /// Whether the log that has the name was written to here, and so keeps it.
+        conflict: bool,
+    },
+}
+
+/// A stored log that the source no longer has under the name it had.
+struct Loose {
+    name: Digest,
+    seen: SeenLog,
+    log: StoredLog,
+}
+
+/// How a stored log compares with a source's.
+struct Comparison {
+    common_lines: u64,
+    source_has_more: bool,
+}
+
+impl<'s> Import<'s> {
+    /// Renames come first, so that the names they free can be taken.
+    pub(super) fn plan(&mut self) -> Result<Vec<Job<'s>>> {
+        let snapshot = self.store.snapshot()?;
+        let mut vanished = snapshot.seen_logs()?;
+        let mut changed = Vec::new();
+        for source in self.source.source_logs()? {
+            let name = Digest::of(source.log.name.as_str());
+            let seen = vanished.remove(&name);
+            if seen.is_none_or(|seen| seen.version != Some(source.version)) {
+                changed.push((source, name, seen));
+            }
+        }
+        if changed.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let purged = Purged::load(&snapshot)?;
+        let (mut jobs, mut homeless) = (Vec::new(), Vec::new());
+        for (source, name, seen) in changed {
+            match self.job_by_name(&snapshot, &purged, source, seen) {
+                Ok(job @ Job { action: Action::New { .. }, .. }) => {
+                    vanished.extend(seen.map(|seen| (name, seen)));
+                    homeless.push(job);
+                }
+                Ok(job) => jobs.push(job),
+                Err(error) => self.skip_log(source, error)?,
+            }
+        }
+        let mut loose = if homeless.is_empty() {
+            HashMap::new()
+        } else {
+            loose_by_session(&snapshot, vanished)?
+        };
+        for mut job in homeless {
+            let candidates = job.log.session_id.as_ref().and_then(|id| loose.get_mut(id));
+            match candidates
+                .map_or(Ok(()), |candidates| self.adopt(&snapshot, &mut job, candidates))
+            {
+                Ok(()) => jobs.push(job),
+                Err(error) => self.skip_log(job.source, error)?,
+            }
+        }
+        jobs.sort_by_key(|job| !matches!(job.action, Action::Extend { was: Some(_), .. }));
+        Ok(jobs)
+    }
+
+    fn job_by_name(
+        &self,
+        snapshot: &Snapshot,
+        purged: &Purged,
+        source: &'s SourceLog,
+        seen: Option<SeenLog>,
+    ) -> Result<Job<'s>> {
+        let described = self.source.describe(source)?;
+        let log = described.clone().unwrap_or_else(|| source.log.clone());
+        let sieve = Sieve::new(log.kind(), purged.marks_for(&log));
+        let mut job =
+            Job { source, log, seen: seen.unwrap_or_default(), action: Action::Nothing, sieve };
+        let base = job.seen.log.map(|id| snapshot.log_by_id(id)).transpose()?.flatten();
+
+        let is_new = match base {
+            _ if described.is_none() => false,
+            Some(base) => !self.continues(snapshot, &mut job, base)?,
+            // Removed here or purged: it comes back only with something new.
+            None if job.seen.log.is_some() || job.sieve.has_purged() => {
+                let had_lines = if job.sieve.has_purged() { 0 } else { job.seen.lines };
+                self.lines_beyond_header(&job)?
+                    > had_lines.saturating_sub(job.log.kind().is_conversation().into())
+            }
+            None => true,
+        };
+        if is_new {
+            let holder = snapshot.log_named(&job.log.name)?;
+            let as_last_seen = |log: &StoredLog| {
+                Some(log.id) == job.seen.log && log.record.lines == job.seen.lines
+            };
+            job.action = Action::New {
+                conflict: holder.is_some_and(|log| !log.record.trashed && !as_last_seen(&log)),
+            };
+        }
+        Ok(job)
+    }
+
+    /// Whether the source's log is `base`, perhaps with more. If so, sets the job's action.
+    fn continues(&self, snapshot: &Snapshot, job: &mut Job<'_>, base: StoredLog) -> Result<bool> {
+        let unchanged_here = base.record.lines == job.seen.lines;
+        if let Some(bookmark) =
+            job.seen.bookmark.filter(|_| unchanged_here && self.mode == Mode::CatchUp)
+            && self.source.reader_from(&job.log.name, Some((bookmark, 0)))?.is_some()
+        {
+            job.action = Action::Extend { base, from: Some(bookmark), was: None };
+            return Ok(true);
+        }
+        if job.log.kind() == LogKind::Trajectory {
+            // OpenClaw sheds a trajectory's oldest events, and we keep them.
+            job.sieve.drop_records_of(snapshot, &base)?;
+        } else {
+            let Comparison { common_lines, source_has_more } =
+                self.compare(snapshot, job, &base)?;
+            if common_lines < base.record.lines {
+                return Ok(!source_has_more && common_lines == job.seen.lines && !unchanged_here);
+            }
+            job.sieve.skip_lines(common_lines);
+        }
+        job.sieve.drop_quarantine_of(snapshot, &base, job.seen.unfinished_at)?;
+        job.action = Action::Extend { base, from: None, was: None };
+        Ok(true)
+    }
+
+    /// A reset, a delete or an upgrade gives a log a new name, and it is not stored again.
+    fn adopt(
+        &self,
+        snapshot: &Snapshot,
+        job: &mut Job<'_>,
+        candidates: &mut Vec<Loose>,
+    ) -> Result<()> {
+        let (own, family) =
+            (job.seen, |kind: LogKind| (kind.is_conversation(), kind.has_records()));
+        for (index, Loose { name, seen, log }) in candidates.iter().enumerate() {
+            if family(log.record.name.kind()) != family(job.log.kind())
+                || Some(log.id) == own.log
+                || log.record.lines != seen.lines
+            {
+                continue;
+            }
+            job.seen = SeenLog { bookmark: None, ..*seen };
+            if self.continues(snapshot, job, log.clone())?
+                && let Action::Extend { was, .. } = &mut job.action
+            {
+                *was = Some(*name);
+                candidates.swap_remove(index);
+                return Ok(());
+            }
+        }
+        job.seen = own;
+        Ok(())
+    }
+
+    fn source_lines(&self, job: &Job<'_>) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
+        let mut sieve = job.sieve.purged_only();
+        let chunks = self.source.reader(&job.log.name)?.quietly();
+        Ok(sieve::lines_of(
+            job.log.kind(),
+            chunks.filter_map(move |chunk| chunk.map(|chunk| sieve.pass(chunk)).transpose()),
+        ))
+    }
+
+    fn lines_beyond_header(&self, job: &Job<'_>) -> Result<u64> {
+        self.source_lines(job)?.map(|line| Ok(u64::from(!sieve::is_header(&line?)))).sum()
+    }
+
+    fn compare(&self, snapshot: &Snapshot, job: &Job<'_>, base: &StoredLog) -> Result<Comparison> {
+        let mut stored = sieve::lines_of(job.log.kind(), snapshot.chunks(base));
+        let mut common_lines = 0;
+        for line in self.source_lines(job)? {
+            let line = line?;
+            if !stored.next().transpose()?.is_some_and(|stored| same_record(&stored, &line)) {
+                return Ok(Comparison { common_lines, source_has_more: true });
+            }
+            common_lines += 1;
+        }
+        Ok(Comparison { common_lines, source_has_more: false })
+    }
+}
+
+fn loose_by_session(
+    snapshot: &Snapshot,
+    seen: HashMap<Digest, SeenLog>,
+) -> Result<HashMap<String, Vec<Loose>>> {
+    let mut loose: HashMap<_, Vec<_>> = HashMap::new();
+    for (name, seen) in seen {
+        if let Some(log) = seen.log.map(|id| snapshot.log_by_id(id)).transpose()?.flatten()
+            && let Some(session_id) = log.record.session_id.clone()
+        {
+            loose.entry(session_id).or_default().push(Loose { name, seen, log });
+        }
+    }
+    // The longest first, since it leaves the least to copy.
+    loose.values_mut().for_each(|logs| {
+        logs.sort_by_key(|loose| (std::cmp::Reverse(loose.log.record.lines), loose.log.id))
+    });
+    Ok(loose)
+}

@@ -1,0 +1,21 @@
+//! What an operator does: find the sessions, read them, migrate them, export them.
+//!
+//! Start from [`Target::select`].
+
+mod demo;
+mod doctor;
+mod export;
+mod import;
+mod listing;
+mod owner;
+mod select;
+mod target;
+
+pub use demo::write_sample_install;
+pub use doctor::Diagnosis;
+pub use export::{Exported, export};
+pub use import::{ByteCounts, Progress};
+pub use listing::{Listed, Listing, list};
+pub use owner::Owner;
+pub use select::{Intent, Selection};
+pub use target::{Scope, Target, View};

@@ -1,0 +1,176 @@
+//! Turns `--agent`, `--all-agents` and `--store` into targets.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Target;
+use crate::openclaw::{Agents, Install, Location};
+use crate::session::key::{self, DEFAULT_AGENT};
+use crate::session::{Findings, Severity};
+use crate::store::Options;
+use crate::{Error, Result};
+
+/// Which agents' sessions are meant.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Selection {
+    /// The default agent.
+    Default,
+    /// One configured agent.
+    Agent(String),
+    /// The configured agents, each place once.
+    Configured,
+    /// Those, and the agents that exist only on disk.
+    Everything,
+    /// One agent of [`Selection::Everything`].
+    AnyAgent(String),
+    /// A `sessions.json`, a `.sqlite` file or a store's directory.
+    Path(PathBuf),
+}
+
+/// What the targets are wanted for, which decides what an unreadable configuration means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    /// Go on with the defaults, and report it.
+    Read,
+    /// Fail.
+    Change,
+}
+
+impl Target {
+    /// The targets that `selection` stands for. Whatever they notice later goes to `findings`.
+    pub fn select(
+        install: &Arc<Install>,
+        selection: &Selection,
+        intent: Intent,
+        options: &Options,
+        findings: &Findings,
+    ) -> Result<Vec<Self>> {
+        let config = install.config();
+        let agents = match config
+            .agents()
+            .and_then(|agents| config.text("session.store").map(|_| agents))
+        {
+            Err(error) if intent == Intent::Read => {
+                let message =
+                    format!("{}; the defaults are used until it is mended", error.with_causes());
+                findings.add(Severity::Error, "config_unreadable", config.path(), message);
+                None
+            }
+            other => Some(other?),
+        };
+        let finder = Finder { install, agents };
+        let target =
+            |location: Location| Self::new(location, Some(Arc::clone(install)), options, findings);
+        let locations = match selection {
+            Selection::Default => vec![finder.location(&finder.default_agent()?)?],
+            Selection::Agent(agent) => vec![finder.configured_agent(&key::agent_id(agent))?],
+            Selection::Configured if finder.agents.is_some() => finder.configured()?,
+            Selection::Configured | Selection::Everything => finder.everything()?,
+            Selection::AnyAgent(agent) => {
+                let id = key::agent_id(agent);
+                let found: Vec<_> = finder
+                    .everything()?
+                    .into_iter()
+                    .filter(|location| location.agent_id() == id)
+                    .collect();
+                if found.is_empty() { vec![finder.configured_agent(&id)?] } else { found }
+            }
+            Selection::Path(path) => {
+                return Ok(vec![finder.at_path(
+                    &install.env().resolve(path),
+                    options,
+                    findings,
+                )?]);
+            }
+        };
+        Ok(locations.into_iter().map(target).collect())
+    }
+}
+
+struct Finder<'i> {
+    install: &'i Arc<Install>,
+    /// `None` if the configuration cannot be used.
+    agents: Option<Agents>,
+}
+
+impl Finder<'_> {
+    fn location(&self, agent_id: &str) -> Result<Location> {
+        match self.agents {
+            Some(_) => self.install.configured_location(agent_id),
+            None => Ok(self.install.default_location(agent_id)),
+        }
+    }
+
+    fn default_agent(&self) -> Result<String> {
+        let Agents { ids, default } = self.agents.clone().unwrap_or_default();
+        let way_forward = format!("choose with --agent ({}) or --all-agents", ids.join(", "));
+        default.ok_or_else(|| {
+            Error::refused("several agents are configured and none is the default", way_forward)
+        })
+    }
+
+    fn configured_agent(&self, id: &str) -> Result<Location> {
+        match &self.agents {
+            Some(Agents { ids, .. }) if ids.iter().all(|known| known != id) => {
+                Err(Error::NotFound(format!(
+                    "agent {id} is not configured; the agents are {}",
+                    ids.join(", ")
+                )))
+            }
+            _ => self.location(id),
+        }
+    }
+
+    fn configured(&self) -> Result<Vec<Location>> {
+        self.agents
+            .clone()
+            .unwrap_or_default()
+            .ids
+            .iter()
+            .map(|id| self.location(id))
+            .collect::<Result<_>>()
+            .map(each_once)
+    }
+
+    fn everything(&self) -> Result<Vec<Location>> {
+        Ok(each_once([self.configured()?, self.install.locations_on_disk()?].concat()))
+    }
+
+    fn at_path(&self, path: &Path, options: &Options, findings: &Findings) -> Result<Target> {
+        let fallback_agent = self.default_agent().unwrap_or_else(|_| DEFAULT_AGENT.to_owned());
+        let is_dir = path.is_dir();
+        if is_dir && !path.join("sessions.json").exists() {
+            let agent_dir =
+                path.parent().filter(|dir| dir.parent().is_some_and(|dir| dir.ends_with("agents")));
+            let agent_id = agent_dir
+                .and_then(Path::file_name)
+                .map_or(fallback_agent, |id| key::agent_id(&id.to_string_lossy()));
+            return Ok(Target::of_store(&agent_id, path, options, findings));
+        }
+        let selector = if is_dir { path.join("sessions.json") } else { path.to_owned() };
+        let given = Location::new(&fallback_agent, &selector);
+        let is_given = |known: &Location| {
+            known.index() == given.index() || same_folder_and_name(known.index(), given.index())
+        };
+        if let Some(known) = self.configured()?.into_iter().find(is_given) {
+            return Ok(Target::new(known, Some(Arc::clone(self.install)), options, findings));
+        }
+        let install = given.state_dir().map(|dir| match dir == self.install.state_dir() {
+            true => Arc::clone(self.install),
+            false => Arc::new(self.install.neighbour(dir)),
+        });
+        let agent_id = given.agent_in_path().map_or(fallback_agent, key::agent_id);
+        Ok(Target::new(Location::new(&agent_id, &selector), install, options, findings))
+    }
+}
+
+fn same_folder_and_name(a: &Path, b: &Path) -> bool {
+    let folder = |path: &Path| path.parent()?.canonicalize().ok();
+    a.file_name() == b.file_name() && folder(a).is_some_and(|found| Some(found) == folder(b))
+}
+
+fn each_once(mut locations: Vec<Location>) -> Vec<Location> {
+    let mut seen = std::collections::HashSet::new();
+    locations.retain(|location| seen.insert(location.index().to_owned()));
+    locations
+}
