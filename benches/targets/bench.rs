@@ -1,0 +1,167 @@
+//! Scratch installs, timing, and the table of results.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use crate::corpus;
+
+pub const MB: f64 = 1e6;
+
+pub struct Bench {
+    scratch: tempfile::TempDir,
+}
+
+/// What a figure has to be.
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+    None,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        println!("| Measure | Result | Target | From |\n|---|---|---|---|");
+        Self { scratch: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
+    }
+
+    /// Prints one line. `from` gives the figures that `result` was made of.
+    pub fn report(&mut self, measure: &str, result: f64, target: Target, from: impl AsRef<str>) {
+        let verdict = |met: bool| if met { "met" } else { "MISSED" };
+        let target = match target {
+            Target::AtMost(limit) => format!("at most {limit}: {}", verdict(result <= limit)),
+            Target::AtLeast(limit) => format!("at least {limit}: {}", verdict(result >= limit)),
+            Target::None => String::new(),
+        };
+        let decimals = if result < 1.0 {
+            3
+        } else if result < 100.0 {
+            2
+        } else {
+            0
+        };
+        println!("| {measure} | {result:.decimals$} | {target} | {} |", from.as_ref());
+    }
+
+    /// A new state directory with nothing in it.
+    pub fn empty(&self) -> Install {
+        Install(tempfile::tempdir_in(&self.scratch).unwrap())
+    }
+
+    /// A private copy of a corpus, not migrated.
+    pub fn legacy(&self, profile: &str) -> Install {
+        let install = self.empty();
+        copy_tree(&corpus::state_dir(profile), install.state_dir());
+        install
+    }
+
+    pub fn migrated(&self, profile: &str) -> Install {
+        let install = self.legacy(profile);
+        install.run(&["doctor", "--fix"]);
+        install
+    }
+}
+
+/// A state directory that is deleted when this is dropped.
+pub struct Install(tempfile::TempDir);
+
+impl Install {
+    pub fn state_dir(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn sessions_dir(&self) -> PathBuf {
+        self.state_dir().join("agents/main/sessions")
+    }
+
+    pub fn store_dir(&self) -> PathBuf {
+        self.state_dir().join("agents/main/clawstore")
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_clawstore"));
+        command
+            .args(args)
+            .env_clear()
+            .env("HOME", self.state_dir())
+            .env("OPENCLAW_STATE_DIR", self.state_dir());
+        command
+    }
+
+    /// Returns stdout.
+    pub fn run(&self, args: &[&str]) -> String {
+        let output = self.command(args).output().unwrap();
+        assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn time_ms(&self, args: &[&str]) -> f64 {
+        time_ms(&mut self.command(args))
+    }
+
+    /// One run's peak resident memory, from GNU `time`.
+    pub fn peak_mb(&self, args: &[&str]) -> f64 {
+        let inner = self.command(args);
+        let mut command = Command::new("/usr/bin/time");
+        command
+            .args(["-f", "%M"])
+            .arg(inner.get_program())
+            .args(args)
+            .env_clear()
+            .stdout(Stdio::null());
+        let output = command
+            .envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .output()
+            .expect("GNU time");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{args:?}: {stderr}");
+        stderr.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 / MB
+    }
+}
+
+/// From the start of the process to its exit, which must be a success.
+pub fn time_ms(command: &mut Command) -> f64 {
+    let started = Instant::now();
+    assert!(command.stdout(Stdio::null()).status().unwrap().success(), "{command:?}");
+    started.elapsed().as_secs_f64() * 1e3
+}
+
+/// The median of each measurement. They take turns, so that a busy moment hits all alike.
+pub fn medians<const N: usize>(
+    rounds: usize,
+    mut measure: [&mut dyn FnMut() -> f64; N],
+) -> [f64; N] {
+    let samples: Vec<[f64; N]> =
+        (0..rounds).map(|_| std::array::from_fn(|index| measure[index]())).collect();
+    std::array::from_fn(|index| {
+        let mut column: Vec<f64> = samples.iter().map(|sample| sample[index]).collect();
+        column.sort_by(f64::total_cmp);
+        column[rounds / 2]
+    })
+}
+
+/// Whether a program to compare with is installed.
+pub fn is_installed(program: &str) -> bool {
+    Command::new(program).arg("--version").output().is_ok()
+}
+
+pub fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+pub fn bytes_under(dir: &Path) -> f64 {
+    files_under(dir).iter().map(|path| path.metadata().unwrap().len() as f64).sum()
+}
+
+/// Synced, so that writing the copy back does not slow down what is measured next.
+pub fn copy_tree(from: &Path, to: &Path) {
+    for path in files_under(from) {
+        let copy = to.join(path.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(&path, &copy).unwrap();
+    }
+    files_under(to).iter().for_each(|path| fs::File::open(path).unwrap().sync_all().unwrap());
+}

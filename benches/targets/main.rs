@@ -1,0 +1,40 @@
+//! Measures whole processes against each target, and prints one table.
+//!
+//! `cargo bench -- WORD...` runs only the groups whose names hold a word. `docs/benchmarks.md`
+//! has the method and the current figures.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a failed run has no result"
+)]
+
+#[path = "../../tests/support/agent_database.rs"]
+mod agent_database;
+mod bench;
+mod corpus;
+
+mod listing;
+mod migration;
+
+use bench::Bench;
+
+type Group = (&'static str, fn(&mut Bench));
+
+#[rustfmt::skip]
+const GROUPS: &[Group] = &[
+    ("migration", migration::run),
+    ("listing", listing::run),
+];
+
+fn main() {
+    let words: Vec<String> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let mut bench = Bench::new();
+    for (name, run) in GROUPS {
+        if words.is_empty() || words.iter().any(|word| name.contains(word)) {
+            run(&mut bench);
+        }
+    }
+}

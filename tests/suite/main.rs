@@ -1,0 +1,14 @@
+//! The tests that use clawstore from outside, as one binary so that they link once.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
+
+#[path = "../support/agent_database.rs"]
+mod agent_database;
+mod sandbox;
+
+mod migration;
