@@ -1,5 +1,7 @@
 //! An embedded store for OpenClaw's chat sessions.
 
+#![allow(dead_code, unused_imports)]
+
 mod error;
 pub mod openclaw;
 pub mod ops;

@@ -1,6 +1,6 @@
 //! What a key and its row say about a session.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::session::{Session, key};
 
@@ -79,24 +79,7 @@ pub struct KeyClass {
     pub reset_type: ResetType,
 }
 
-/// The classes of unprotected session, which retention treats differently.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Removable {
-    Probe = 0,
-    Automation = 1,
-    Conversation = 2,
-}
-
 impl KeyClass {
-    pub(crate) fn removable(self) -> Option<Removable> {
-        match self {
-            Self { protected: true, .. } => None,
-            Self { model_run: true, .. } => Some(Removable::Probe),
-            Self { synthetic: true, .. } => Some(Removable::Automation),
-            _ => Some(Removable::Conversation),
-        }
-    }
-
     /// The classes of `session`.
     pub fn of(session: &Session) -> Self {
         let lower = session.key.trim().to_lowercase();

@@ -2,12 +2,11 @@
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
+use super::rows;
 use super::schema::{TableId, row_index, time_key};
-use super::snapshot::Snapshot;
 use super::table::{ALL, KeyRange, Order, View, out_of_order, prefixed};
-use super::{Transaction, rows};
 use crate::Result;
-use crate::policy::Removable;
+use crate::policy::retention::{Candidates, Census, Inventory, Rules, Standing};
 use crate::session::{Newest, Page, PageBuilder, Query, Session};
 
 const TIME_BYTES: usize = 8;
@@ -83,24 +82,23 @@ fn by_interaction(view: &impl View, query: &Query) -> Result<Page> {
     Ok(Page { sessions, total_count })
 }
 
-fn oldest_first(view: &impl View, class: Removable) -> impl Iterator<Item = Result<Session>> {
-    let index = TableId::ByRemovable;
-    row_index(index).scan(view, prefixed(vec![class as u8]), Order::Descending).map(move |entry| {
-        let (entry, _) = entry?;
-        rows::behind(view, index, &entry, key_after(view, &entry, 1 + TIME_BYTES)?)
-    })
-}
-
-impl Snapshot {
-    /// The unprotected sessions of one class, in the reverse of listing order.
-    pub(crate) fn oldest_first(&self, class: Removable) -> impl Iterator<Item = Result<Session>> {
-        oldest_first(self, class)
+impl<V: View> Inventory for V {
+    fn census(&self) -> Result<Census> {
+        let census = rows::census(self)?;
+        match census.total() == self.count(TableId::Rows)? {
+            true => Ok(census),
+            false => Err(out_of_order(self, TableId::Rows)),
+        }
     }
-}
 
-impl Transaction<'_> {
-    /// As [`Snapshot::oldest_first`].
-    pub(crate) fn oldest_first(&self, class: Removable) -> impl Iterator<Item = Result<Session>> {
-        oldest_first(self, class)
+    fn oldest_first<'a>(&'a self, standing: Standing, rules: &'a Rules<'_>) -> Candidates<'a> {
+        let index = TableId::ByRemovable;
+        let entries =
+            row_index(index).scan(self, prefixed(vec![standing as u8]), Order::Descending);
+        let candidate = move |(entry, _): (Vec<u8>, _)| {
+            let key = key_after(self, &entry, 1 + TIME_BYTES)?;
+            Ok(rules.admit(&rows::behind(self, index, &entry, key)?))
+        };
+        Box::new(entries.filter_map(move |entry| entry.and_then(candidate).transpose()))
     }
 }

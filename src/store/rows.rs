@@ -1,10 +1,10 @@
 //! Rows, and the indexes that change with them.
 
 use super::bulky::{self, Split};
-use super::schema::{ROWS, RowOrigin, RowRecord, TableId, row_index, text_key, time_key};
+use super::schema::{CENSUS, ROWS, RowOrigin, RowRecord, TableId, row_index, text_key, time_key};
 use super::table::{ALL, Order, View, prefixed};
 use super::transaction::Transaction;
-use crate::policy::KeyClass;
+use crate::policy::retention::{Census, Standing};
 use crate::session::key::MAX_KEY_BYTES;
 use crate::session::{Detail, Digest, LogName, MAX_ROW_BYTES, Session};
 use crate::{Error, Result};
@@ -18,8 +18,8 @@ impl RowRecord {
         let prefix = match index {
             TableId::ByUpdated => time_key(self.updated_at_ms).to_vec(),
             TableId::ByInteraction => time_key(Some(self.interacted_at_ms?)).to_vec(),
-            TableId::ByRemovable => {
-                [&[self.removable? as u8][..], &time_key(self.updated_at_ms)].concat()
+            TableId::ByRemovable if self.standing.is_removable() => {
+                [&[self.standing as u8][..], &time_key(self.updated_at_ms)].concat()
             }
             TableId::ByTranscript => text_key(self.transcript.as_ref()?.as_str()),
             _ => return None,
@@ -53,6 +53,10 @@ pub(super) fn all(view: &impl View, detail: Detail) -> impl Iterator<Item = Resu
         .map(move |entry| entry.and_then(|(key, record)| record.into_session(view, key, detail)))
 }
 
+pub(super) fn census(view: &impl View) -> Result<Census> {
+    Ok(CENSUS.0.get(view, CENSUS.1)?.unwrap_or_default())
+}
+
 /// The session that an index entry stands for. An index is never taken at its word.
 pub(super) fn behind(
     view: &impl View,
@@ -82,7 +86,7 @@ pub(crate) struct PackedSession {
     pub header_time_ms: Option<i64>,
     pub updated_at_ms: Option<i64>,
     interacted_at_ms: Option<i64>,
-    class: KeyClass,
+    standing: Standing,
     split: Split,
 }
 
@@ -98,7 +102,7 @@ impl PackedSession {
             header_time_ms: session.header_time_ms,
             updated_at_ms: session.updated_at_ms(),
             interacted_at_ms: session.last_interaction_at_ms(),
-            class: KeyClass::of(session),
+            standing: Standing::of(session),
             split: Split::of(&session.row),
         })
     }
@@ -191,7 +195,7 @@ impl Transaction<'_> {
             updated_at_ms: packed.updated_at_ms,
             interacted_at_ms: packed.interacted_at_ms,
             header_time_ms: packed.header_time_ms,
-            removable: packed.class.removable(),
+            standing: packed.standing,
             transcript: packed.transcript.clone(),
             brief: brief.as_bytes().to_vec().into(),
             bulky,
@@ -214,6 +218,13 @@ impl Transaction<'_> {
                 old.map(|(entry, _)| row_index(index).remove(self, &entry)).transpose()?;
                 new.map(|(entry, value)| row_index(index).put(self, &entry, &value)).transpose()?;
             }
+        }
+        let standings = [old, new].map(|record| record.map(|record| record.standing));
+        if standings[0] != standings[1] {
+            let mut census = census(self)?;
+            standings[0].into_iter().for_each(|standing| census.remove(standing));
+            standings[1].into_iter().for_each(|standing| census.add(standing));
+            CENSUS.0.put(self, CENSUS.1, &census)?;
         }
         match new {
             Some(record) => ROWS.put(self, key.as_bytes(), record),

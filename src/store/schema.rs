@@ -6,7 +6,7 @@ use serde_bytes::ByteBuf;
 
 use super::block::Stream;
 use super::table::{Bytes, Table};
-use crate::policy::Removable;
+use crate::policy::retention::{Census, Standing};
 use crate::session::{Bookmark, Digest, LogName, SourceFormat, Version};
 
 /// The version of the format that this release writes.
@@ -62,6 +62,9 @@ pub(super) const fn row_index(id: TableId) -> Table<Option<i64>> {
 
 pub(super) const FORMAT: (Table<u32>, &[u8]) = (Table::new(TableId::Meta), b"format");
 pub(super) const COUNTERS: (Table<Counters>, &[u8]) = (Table::new(TableId::Meta), b"counters");
+pub(super) const CENSUS: (Table<Census>, &[u8]) = (Table::new(TableId::Meta), b"census");
+/// Present from a purge's first commit until no file holds what it deleted.
+pub(super) const ERASING: (Table<()>, &[u8]) = (Table::new(TableId::Meta), b"erasing");
 pub(super) const SOURCE: (Table<SourceState>, &[u8]) = (Table::new(TableId::Meta), b"source");
 
 /// The last id given out of each kind. None is ever given out twice.
@@ -89,7 +92,7 @@ pub(super) struct RowRecord {
     pub updated_at_ms: Option<i64>,
     pub interacted_at_ms: Option<i64>,
     pub header_time_ms: Option<i64>,
-    pub removable: Option<Removable>,
+    pub standing: Standing,
     pub transcript: Option<LogName>,
     /// The row's JSON, with `null` for each bulky member.
     pub brief: ByteBuf,

@@ -2,13 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::block::Stream;
 use super::logs::{self, StoredLog};
-use super::schema::{BlockKey, Tombstone};
 use super::schema::{
     LogId, REMOVED_ROWS, ROWS, RowOrigin, SEEN_LOGS, SOURCE, SeenLog, SeenRow, SourceState,
 };
-use super::table::prefixed;
 use super::table::{ALL, Order, View};
 use super::{Snapshot, Transaction, log_reader, rows};
 use crate::Result;
@@ -93,15 +90,6 @@ impl Snapshot {
     /// A log's quarantined blocks, each with its position.
     pub(crate) fn quarantine(&self, log: LogId) -> impl Iterator<Item = Result<(u64, Vec<u8>)>> {
         log_reader::quarantine(self, log)
-    }
-
-    pub(crate) fn tombstones(&self) -> impl Iterator<Item = Result<Tombstone>> {
-        let range = prefixed(BlockKey::prefix(LogId::NONE, Stream::Tombstone));
-        log_reader::blocks(self, range, Order::Ascending).map(|entry| {
-            let (key, record) = entry?;
-            postcard::from_bytes(&log_reader::load(self, key, record)?.1)
-                .map_err(|_| self.damaged("a tombstone cannot be decoded"))
-        })
     }
 }
 

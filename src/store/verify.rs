@@ -15,6 +15,7 @@ use super::schema::{
 use super::segment::{self, Segment};
 use super::table::{self, ALL, Order, View, prefixed};
 use super::{Snapshot, Store, bulky, log_reader, rows, trash};
+use crate::policy::retention::{Census, Standing};
 use crate::session::{Digest, lines};
 use crate::sync::map_in_order;
 use crate::{Error, Result};
@@ -146,16 +147,18 @@ impl Check {
     }
 
     fn rows(&mut self) -> Result<()> {
-        let mut indexed = [0; rows::INDEXES.len()];
+        let (mut indexed, mut census) = ([0; rows::INDEXES.len()], Census::default());
         for entry in rows::records(&self.view) {
             let Some((key, record)) = note(&mut self.problems, entry, None)? else { continue };
             bulky::digests(&record.bulky)
                 .for_each(|digest| *self.uses.entry(digest).or_default() += 1);
+            census.add(record.standing);
             for (count, index) in indexed.iter_mut().zip(rows::INDEXES) {
                 *count += u64::from(record.index_key(index, &key).is_some());
             }
             note(&mut self.problems, check_row(&self.view, &key, record), Some(&key))?;
         }
+        ensure(&self.view, rows::census(&self.view)? == census, TableId::Meta)?;
         (indexed.iter().zip(rows::INDEXES)).try_for_each(|(&count, index)| {
             ensure(&self.view, self.view.count(index)? == count, index)
         })
@@ -218,9 +221,7 @@ impl Check {
 
     /// Covers the blocks that nothing points at any more, which a recovery would read.
     fn segments(&mut self) -> Result<()> {
-        for entry in SEGMENTS.scan(&self.view, ALL, Order::Ascending) {
-            let (key, committed_bytes) = entry?;
-            let id = SegmentId(key.try_into().map_or(0, u64::from_be_bytes));
+        for (id, committed_bytes) in super::reclaim::segment_lengths(&self.view)? {
             let outcome = check_segment(&self.view, id, committed_bytes, &mut self.problems);
             note(&mut self.problems, outcome, None)?;
             self.segment_bytes += committed_bytes;
@@ -238,9 +239,14 @@ fn check_row(view: &Snapshot, key: &str, record: RowRecord) -> Result<()> {
     if let Some(name) = &record.transcript {
         ensure(view, logs::named(view, name)?.is_some(), TableId::LogsByName)?;
     }
-    let times = (record.updated_at_ms, record.interacted_at_ms);
+    let indexed = (record.updated_at_ms, record.interacted_at_ms, record.standing);
     let session = record.into_session(view, key.to_owned(), crate::session::Detail::Brief)?;
-    ensure(view, times == (session.updated_at_ms(), session.last_interaction_at_ms()), ROWS.id)
+    ensure(
+        view,
+        indexed
+            == (session.updated_at_ms(), session.last_interaction_at_ms(), Standing::of(&session)),
+        ROWS.id,
+    )
 }
 
 fn check_log(view: &Snapshot, log: &StoredLog) -> Result<()> {

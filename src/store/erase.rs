@@ -1,0 +1,103 @@
+//! Erases for good. Afterwards no file of the store holds what was erased, freed pages included.
+
+use std::path::Path;
+
+use super::block::{Block, Payload, Stream};
+use super::engine::Engine;
+use super::lock::Lock;
+use super::reclaim::Thoroughness;
+use super::schema::{BlockKey, ERASING, LogId, TableId, Tombstone};
+use super::table::{self, ALL, Order, View, prefixed};
+use super::{Options, Snapshot, Store, Transaction, log_reader};
+use crate::Result;
+
+const COPY_BATCH_BYTES: usize = 8 << 20;
+
+/// A store that nobody else has open.
+pub(crate) struct Alone(Store);
+
+impl Options {
+    /// Waits until no other process or handle has the store in `dir` open, and keeps them out.
+    pub(crate) fn open_alone(&self, dir: &Path) -> Result<Alone> {
+        Store::checked(Engine::new(dir, self, Some(Lock::alone(dir, self)?))).map(Alone)
+    }
+}
+
+impl Alone {
+    pub fn store(&self) -> &Store {
+        &self.0
+    }
+
+    /// Runs `delete`, then rewrites every file that held what it deleted. If this is cut short,
+    /// [`Snapshot::is_erasing`] says so, and the next call finishes the work.
+    pub fn erase(&self, delete: impl FnOnce(&mut Transaction<'_>) -> Result<()>) -> Result<()> {
+        let store = &self.0;
+        store.transact(|txn| delete(txn).and_then(|()| ERASING.0.put(txn, ERASING.1, &())))?;
+        store.reclaim_segments(Thoroughness::Complete)?;
+        // redb leaves freed pages as they are, so the live entries move to a new file.
+        let old = store.snapshot()?;
+        let new = store.engine.build_database(|new| {
+            for id in TableId::ALL {
+                let mut entries = table::scan_raw(&old, id, ALL, Order::Ascending).peekable();
+                while entries.peek().is_some() {
+                    new.write(|txn| {
+                        let mut batch_bytes = 0;
+                        while batch_bytes < COPY_BATCH_BYTES
+                            && let Some((key, value)) = entries.next().transpose()?
+                        {
+                            table::unseal(&old, id, &key, &value)?;
+                            txn.set_raw(id, &key, Some(&value))?;
+                            batch_bytes += key.len() + value.len();
+                        }
+                        Ok(())
+                    })?;
+                }
+            }
+            new.write(|txn| ERASING.0.remove(txn, ERASING.1))
+        })?;
+        drop(old);
+        store.engine.install(new)
+    }
+}
+
+impl Snapshot {
+    /// Whether a purge was cut short, so that what it deleted may still be in some file.
+    pub(crate) fn is_erasing(&self) -> Result<bool> {
+        Ok(ERASING.0.get(self, ERASING.1)?.is_some())
+    }
+
+    pub(crate) fn tombstones(&self) -> impl Iterator<Item = Result<Tombstone>> {
+        log_reader::blocks(self, all_tombstones(), Order::Ascending).map(|entry| {
+            let (key, record) = entry?;
+            postcard::from_bytes(&log_reader::load(self, key, record)?.1)
+                .map_err(|_| self.damaged("a tombstone cannot be decoded"))
+        })
+    }
+}
+
+fn all_tombstones() -> table::KeyRange {
+    prefixed(BlockKey::prefix(LogId::NONE, Stream::Tombstone))
+}
+
+impl Transaction<'_> {
+    pub(crate) fn add_tombstone(&mut self, tombstone: &Tombstone) -> Result<()> {
+        let last =
+            log_reader::blocks(self, all_tombstones(), Order::Descending).next().transpose()?;
+        let at = BlockKey {
+            log: LogId::NONE,
+            stream: Stream::Tombstone,
+            position: last.map_or(0, |(key, _)| key.position + 1),
+        };
+        let payload =
+            Payload::plain(postcard::to_stdvec(tombstone).map_err(|cause| self.damaged(cause))?, 0);
+        self.put_block(&Block {
+            at,
+            key: String::new(),
+            name: String::new(),
+            trashed: false,
+            modified_at_ms: 0,
+            payload,
+        })
+        .map(drop)
+    }
+}

@@ -1,0 +1,239 @@
+//! Gives disk space back, by copying what is live out of a segment and then deleting it.
+
+use std::collections::BTreeMap;
+
+use super::block::{Block, Packer, Payload, Stream};
+use super::disk::Access;
+use super::schema::{BLOCKS, BlockKey, BlockRecord, SEGMENTS, SegmentId, id_key};
+use super::segment::{self, Segment};
+use super::table::{ALL, Order, View};
+use super::{Snapshot, Store, Transaction, log_reader, logs};
+use crate::Result;
+use crate::error::IoContext;
+use crate::session::CHUNK_BYTES;
+use crate::sync::map_in_order;
+
+/// A segment is rewritten once this part of it is dead, or would be saved by compression.
+const WASTE_DIVISOR: u64 = 10;
+/// Compression saves about two thirds, and is not worth a rewrite for less than this.
+const MIN_UNPACKED_BYTES: u64 = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Thoroughness {
+    /// Only where it pays.
+    Economical,
+    /// No dead byte is left.
+    Complete,
+}
+
+#[derive(Default)]
+struct Usage {
+    committed_bytes: u64,
+    live: Vec<(BlockKey, BlockRecord)>,
+}
+
+impl Usage {
+    fn bytes_where(&self, wanted: impl Fn(&BlockRecord) -> bool) -> u64 {
+        self.live
+            .iter()
+            .filter(|(_, block)| wanted(block))
+            .map(|(_, block)| u64::from(block.stored_bytes))
+            .sum()
+    }
+
+    fn needs_rewriting(&self, thoroughness: Thoroughness) -> bool {
+        let dead_bytes =
+            self.committed_bytes.saturating_sub(segment::HEADER_BYTES + self.bytes_where(|_| true));
+        let unpacked_bytes = Some(self.bytes_where(|block| !block.packed && block.lines > 0))
+            .filter(|&bytes| bytes >= MIN_UNPACKED_BYTES);
+        match thoroughness {
+            Thoroughness::Economical => {
+                dead_bytes + unpacked_bytes.unwrap_or(0) / 2 > self.committed_bytes / WASTE_DIVISOR
+            }
+            Thoroughness::Complete => dead_bytes > 0,
+        }
+    }
+}
+
+impl Store {
+    /// Frees the space of what has been deleted and compresses small appends. Returns the bytes
+    /// freed. Readers and writers can go on meanwhile, and a crash at any point loses nothing.
+    ///
+    /// The database file shrinks only if nobody else has a transaction open.
+    pub fn reclaim(&self) -> Result<u64> {
+        let _maintenance = self.lock_maintenance()?;
+        let before = self.disk_bytes()?;
+        if self.reclaim_segments(Thoroughness::Economical)? {
+            self.shrink_database()?;
+        }
+        Ok(before.saturating_sub(self.disk_bytes()?))
+    }
+
+    /// Says whether there was anything to do. The caller holds the maintenance lock.
+    pub(super) fn reclaim_segments(&self, thoroughness: Thoroughness) -> Result<bool> {
+        self.delete_unknown_segments()?;
+        let mut victims: Vec<_> = usage(&self.snapshot()?)?
+            .into_iter()
+            .filter(|(_, usage)| usage.needs_rewriting(thoroughness))
+            .map(|(id, _)| id)
+            .collect();
+        let Some(&newest) = victims.last() else { return Ok(false) };
+        self.transact(|txn| {
+            if txn.counters()?.segment == newest.0 { txn.start_segment().map(drop) } else { Ok(()) }
+        })?;
+
+        // Looked at again: nothing is added to them from now on.
+        let mut sealed = usage(&self.snapshot()?)?;
+        // The emptiest first, so that on a full disk each makes room for the next.
+        victims.sort_by_cached_key(|id| sealed.get(id).map(|usage| usage.bytes_where(|_| true)));
+        for id in victims {
+            let packed = self.repack(sealed.remove(&id).unwrap_or_default().live)?;
+            self.transact(|txn| {
+                txn.read_back_before_commit();
+                packed.into_iter().try_for_each(|(old, block)| txn.replace_blocks(&old, block))?;
+                SEGMENTS.remove(txn, &id_key(id.0))
+            })?;
+            // Only now: until the commit, this file had the only copy.
+            self.delete_unknown_segments()?;
+        }
+        Ok(true)
+    }
+
+    /// Each new block, with the blocks that it replaces.
+    fn repack(
+        &self,
+        live: Vec<(BlockKey, BlockRecord)>,
+    ) -> Result<Vec<(Vec<(BlockKey, BlockRecord)>, Block)>> {
+        let view = self.snapshot()?;
+        let pack =
+            |packer: &mut Packer, run: Vec<_>| join(&view, &run, packer).map(|block| (run, block));
+        map_in_order(runs(live).into_iter(), 64, |_| 1, pack, |packed| packed.collect())
+    }
+
+    /// Deletes the files that a reclaim has emptied, or that a transaction made and never
+    /// committed, and cuts off torn tails.
+    fn delete_unknown_segments(&self) -> Result<()> {
+        let (engine, disk) = (&self.engine, self.engine.options.disk.as_ref());
+        // In a transaction, so that no writer is between its append and its commit.
+        self.transact(|txn| {
+            let known: BTreeMap<_, _> = segment_lengths(txn)?;
+            let mut deleted = false;
+            for id in segment::on_disk(disk, &engine.dir)? {
+                let path = segment::path(&engine.dir, id);
+                match (known.get(&id), Segment::open(engine, id, Access::Write)?) {
+                    (None, _) => {
+                        deleted |= disk.remove(&path).if_present("remove", &path)?.is_some()
+                    }
+                    (Some(&len), Some(segment)) if segment.size()? > len => segment
+                        .file
+                        .resize(len)
+                        .and_then(|()| segment.file.sync())
+                        .at("cut", &path)?,
+                    (Some(_), _) => {}
+                }
+            }
+            let dir = engine.dir.join(segment::DIR_NAME);
+            if deleted { disk.sync_dir(&dir).at("sync", &dir) } else { Ok(()) }
+        })
+    }
+}
+
+pub(super) fn segment_lengths(view: &impl View) -> Result<BTreeMap<SegmentId, u64>> {
+    let entries = SEGMENTS.scan(view, ALL, Order::Ascending).map(|entry| {
+        let (key, len) = entry?;
+        Ok((
+            SegmentId(u64::from_be_bytes(
+                key.try_into().map_err(|_| view.damaged("a segment has no id"))?,
+            )),
+            len,
+        ))
+    });
+    entries.collect()
+}
+
+/// A scan of a whole table checks that it missed no entry, so no live block is overlooked.
+fn usage(view: &Snapshot) -> Result<BTreeMap<SegmentId, Usage>> {
+    let lengths = segment_lengths(view)?.into_iter();
+    let mut usage: BTreeMap<_, _> = lengths
+        .map(|(id, committed_bytes)| (id, Usage { committed_bytes, live: Vec::new() }))
+        .collect();
+    for entry in log_reader::blocks(view, ALL, Order::Ascending) {
+        let (key, block) = entry?;
+        usage
+            .get_mut(&block.segment)
+            .ok_or_else(|| view.damaged("a block lies in no segment"))?
+            .live
+            .push((key, block));
+    }
+    Ok(usage)
+}
+
+/// Groups neighbouring small appends to one log, up to the size of a chunk.
+fn runs(live: Vec<(BlockKey, BlockRecord)>) -> Vec<Vec<(BlockKey, BlockRecord)>> {
+    let (mut runs, mut run_bytes) = (Vec::<Vec<(BlockKey, BlockRecord)>>::new(), 0);
+    for (key, block) in live {
+        let follows = |(last_key, last): &(BlockKey, BlockRecord)| {
+            let next =
+                BlockKey { position: last_key.position + u64::from(last.lines), ..*last_key };
+            key.stream == Stream::Data
+                && key == next
+                && run_bytes + block.plain_bytes as usize <= CHUNK_BYTES
+        };
+        match runs.last_mut().filter(|run| run.last().is_some_and(follows)) {
+            Some(run) => run.push((key, block)),
+            None => {
+                runs.push(vec![(key, block)]);
+                run_bytes = 0;
+            }
+        }
+        run_bytes += block.plain_bytes as usize;
+    }
+    runs
+}
+
+fn join(view: &Snapshot, run: &[(BlockKey, BlockRecord)], packer: &mut Packer) -> Result<Block> {
+    let (key, first) = run.first().ok_or_else(|| view.damaged("a run of blocks is empty"))?;
+    let block = view.segments().require(view.engine(), first.segment)?.block(*key, first)?;
+    if run.len() == 1 && first.packed {
+        return Ok(Block { payload: Payload { packed: true, ..block.payload }, ..block });
+    }
+    let plain: Vec<Vec<u8>> = run
+        .iter()
+        .map(|&(key, record)| Ok(log_reader::load(view, key, record)?.1))
+        .collect::<Result<_>>()?;
+    Ok(Block {
+        payload: packer
+            .pack(plain.concat(), run.iter().map(|(_, block)| block.lines as usize).sum()),
+        ..block
+    })
+}
+
+impl Transaction<'_> {
+    /// Does nothing if the old blocks have been deleted meanwhile.
+    fn replace_blocks(&mut self, old: &[(BlockKey, BlockRecord)], block: Block) -> Result<()> {
+        let mut old_bytes = 0;
+        for (key, record) in old {
+            if BLOCKS.get(self, &key.to_bytes())? == Some(*record) {
+                BLOCKS.remove(self, &key.to_bytes())?;
+                old_bytes += u64::from(record.stored_bytes);
+            }
+        }
+        match logs::by_id(self, block.at.log)? {
+            _ if old_bytes == 0 => Ok(()),
+            None => self.put_block(&block).map(drop),
+            Some(log) => {
+                // The copy carries the log's present name and key, for a recovery to find.
+                let new =
+                    self.put_block(&log.block(block.at.stream, block.at.position, block.payload))?;
+                let resized =
+                    |bytes: u64| (bytes + u64::from(new.stored_bytes)).saturating_sub(old_bytes);
+                let counts = block.at.stream != Stream::Label;
+                self.relabel(&log, |record| {
+                    record.stored_bytes =
+                        if counts { resized(record.stored_bytes) } else { record.stored_bytes }
+                })
+                .map(drop)
+            }
+        }
+    }
+}
