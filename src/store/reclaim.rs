@@ -18,6 +18,8 @@ const WASTE_DIVISOR: u64 = 10;
 /// Compression saves about two thirds, and is not worth a rewrite for less than this.
 const MIN_UNPACKED_BYTES: u64 = 256 << 10;
 
+type Placed = (BlockKey, BlockRecord);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Thoroughness {
     /// Only where it pays.
@@ -29,7 +31,7 @@ pub(super) enum Thoroughness {
 #[derive(Default)]
 struct Usage {
     committed_bytes: u64,
-    live: Vec<(BlockKey, BlockRecord)>,
+    live: Vec<Placed>,
 }
 
 impl Usage {
@@ -100,10 +102,7 @@ impl Store {
     }
 
     /// Each new block, with the blocks that it replaces.
-    fn repack(
-        &self,
-        live: Vec<(BlockKey, BlockRecord)>,
-    ) -> Result<Vec<(Vec<(BlockKey, BlockRecord)>, Block)>> {
+    fn repack(&self, live: Vec<Placed>) -> Result<Vec<(Vec<Placed>, Block)>> {
         let view = self.snapshot()?;
         let pack =
             |packer: &mut Packer, run: Vec<_>| join(&view, &run, packer).map(|block| (run, block));
@@ -169,10 +168,10 @@ fn usage(view: &Snapshot) -> Result<BTreeMap<SegmentId, Usage>> {
 }
 
 /// Groups neighbouring small appends to one log, up to the size of a chunk.
-fn runs(live: Vec<(BlockKey, BlockRecord)>) -> Vec<Vec<(BlockKey, BlockRecord)>> {
-    let (mut runs, mut run_bytes) = (Vec::<Vec<(BlockKey, BlockRecord)>>::new(), 0);
+fn runs(live: Vec<Placed>) -> Vec<Vec<Placed>> {
+    let (mut runs, mut run_bytes) = (Vec::<Vec<Placed>>::new(), 0);
     for (key, block) in live {
-        let follows = |(last_key, last): &(BlockKey, BlockRecord)| {
+        let follows = |(last_key, last): &Placed| {
             let next =
                 BlockKey { position: last_key.position + u64::from(last.lines), ..*last_key };
             key.stream == Stream::Data
@@ -191,7 +190,7 @@ fn runs(live: Vec<(BlockKey, BlockRecord)>) -> Vec<Vec<(BlockKey, BlockRecord)>>
     runs
 }
 
-fn join(view: &Snapshot, run: &[(BlockKey, BlockRecord)], packer: &mut Packer) -> Result<Block> {
+fn join(view: &Snapshot, run: &[Placed], packer: &mut Packer) -> Result<Block> {
     let (key, first) = run.first().ok_or_else(|| view.damaged("a run of blocks is empty"))?;
     let block = view.segments().require(view.engine(), first.segment)?.block(*key, first)?;
     if run.len() == 1 && first.packed {
@@ -210,7 +209,7 @@ fn join(view: &Snapshot, run: &[(BlockKey, BlockRecord)], packer: &mut Packer) -
 
 impl Transaction<'_> {
     /// Does nothing if the old blocks have been deleted meanwhile.
-    fn replace_blocks(&mut self, old: &[(BlockKey, BlockRecord)], block: Block) -> Result<()> {
+    fn replace_blocks(&mut self, old: &[Placed], block: Block) -> Result<()> {
         let mut old_bytes = 0;
         for (key, record) in old {
             if BLOCKS.get(self, &key.to_bytes())? == Some(*record) {
