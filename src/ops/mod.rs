@@ -8,6 +8,7 @@ mod export;
 mod import;
 mod listing;
 mod owner;
+mod resolve;
 mod select;
 mod target;
 
@@ -17,5 +18,6 @@ pub use export::{Exported, export};
 pub use import::{ByteCounts, Progress};
 pub use listing::{Listed, Listing, list};
 pub use owner::Owner;
+pub use resolve::resolve;
 pub use select::{Intent, Selection};
 pub use target::{Scope, Target, View};

@@ -20,9 +20,13 @@ const CONTENT_TYPES: [&str; 8] = [
 ];
 
 /// The hash of an id. A tree of hashes stays small whatever the ids look like.
-pub(crate) fn id_hash(id: Json<'_>) -> Option<u64> {
+pub(crate) fn hash_of(id: &str) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    id.as_str().map(|id| BuildHasherDefault::<DefaultHasher>::default().hash_one(id))
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(id)
+}
+
+pub(crate) fn id_hash(id: Json<'_>) -> Option<u64> {
+    id.as_str().map(|id| hash_of(&id))
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

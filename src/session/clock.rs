@@ -42,6 +42,11 @@ pub fn from_iso(text: &str) -> Option<i64> {
     (at.unix_timestamp_nanos() / 1_000_000).try_into().ok()
 }
 
+/// Reads a time that is either a number of milliseconds or an RFC 3339 string.
+pub(crate) fn from_json(time: super::Json<'_>) -> Option<i64> {
+    time.as_i64().or_else(|| from_iso(&time.as_str()?))
+}
+
 /// Formats for a file name, as `2026-01-02T03-04-05.678Z`.
 pub(crate) fn to_stamp(at_ms: i64) -> String {
     to_iso(at_ms).replace(':', "-")

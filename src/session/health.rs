@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::Json;
-use super::branch::{Link, Role, Tree, id_hash};
+use super::branch::{Link, Role, Tree, hash_of};
+use super::{Json, Message};
 
 /// A fault in a transcript's structure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,29 +31,18 @@ impl Facts {
         let mut facts = Self::default();
         for (name, value) in record.members() {
             match &*name {
-                "message" => facts.take_message(value),
+                "message" => facts.take_message(Message(value)),
                 name => facts.link.take(name, value),
             }
         }
         facts
     }
 
-    fn take_message(&mut self, message: Json<'_>) {
-        match message.text("role").as_deref() {
-            Some("toolResult") => self.answers = message.get("toolCallId").and_then(id_hash),
-            Some("assistant") => {
-                let blocks = message.get("content").into_iter().flat_map(Json::items);
-                let calls = blocks
-                    .filter(|block| block.get("type").is_some_and(|kind| kind.is_str("toolCall")));
-                self.calls = calls.filter_map(|call| id_hash(call.get("id")?)).collect();
-                // OpenClaw does not send such a turn to the model again.
-                if !self.calls.is_empty()
-                    && matches!(message.text("stopReason").as_deref(), Some("error" | "aborted"))
-                {
-                    self.calls.clear();
-                }
-            }
-            _ => {}
+    fn take_message(&mut self, message: Message<'_>) {
+        self.answers = message.answers().map(|id| hash_of(&id));
+        self.calls = message.calls().filter_map(|call| Some(hash_of(&call.id()?))).collect();
+        if !self.calls.is_empty() && message.was_cut_short() {
+            self.calls.clear();
         }
     }
 }

@@ -76,10 +76,9 @@ pub struct Header {
 impl Header {
     /// `None` if `record` is no header.
     pub fn of(record: Json<'_>) -> Option<Self> {
-        let time = |time: Json<'_>| time.as_i64().or_else(|| clock::from_iso(&time.as_str()?));
         record.get("type")?.is_str("session").then(|| Self {
             session_id: record.text("id").map(Into::into),
-            started_at_ms: record.get("timestamp").and_then(time),
+            started_at_ms: record.get("timestamp").and_then(clock::from_json),
         })
     }
 }

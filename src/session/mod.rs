@@ -5,6 +5,7 @@
 
 mod branch;
 pub mod clock;
+mod entry;
 mod finding;
 mod health;
 pub mod json;
@@ -17,6 +18,7 @@ mod read;
 mod row;
 
 pub use branch::Tree;
+pub use entry::{Entry, Message, Part, Role, ToolCall};
 pub use finding::{Finding, Findings, Severity};
 pub(crate) use health::{Facts, Fault, Health};
 pub use json::Json;

@@ -13,3 +13,4 @@ mod agent_database;
 mod sandbox;
 
 mod migration;
+mod resolving;

@@ -5,7 +5,10 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::Arc;
 
+use clawstore::openclaw::{Environment, Install};
+use clawstore::ops::{Intent, Selection, Target};
 use clawstore::session::clock::{now_ms, to_iso};
 use serde_json::{Value, json};
 
@@ -120,6 +123,14 @@ impl Sandbox {
             .map_or(json!({}), |text| serde_json::from_slice(&text).unwrap());
         edit(&mut rows);
         self.index(rows);
+    }
+
+    /// The default agent, for calling the library.
+    pub fn targets(&self) -> Vec<Target> {
+        let env = Environment::empty(self.home.path()).with("HOME", self.home.path());
+        let install = Arc::new(Install::locate(env, None).unwrap());
+        let (options, findings) = Default::default();
+        Target::select(&install, &Selection::Default, Intent::Read, &options, &findings).unwrap()
     }
 
     /// The binary, with nothing of the real environment.

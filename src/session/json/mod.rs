@@ -48,6 +48,11 @@ impl<'a> Json<'a> {
         self.0.first() == Some(&b'{')
     }
 
+    /// Whether this is a string.
+    pub fn is_string(self) -> bool {
+        self.0.first() == Some(&b'"')
+    }
+
     /// Whether this is `null`.
     pub fn is_null(self) -> bool {
         self.0 == b"null"
