@@ -51,6 +51,18 @@ pub enum Error {
     #[error("bad setting {setting}: {detail}")]
     Setting { setting: String, detail: String },
 
+    /// A Gateway could not be reached, or the connection failed before its answer came.
+    #[error("no answer from the Gateway at {url}: {detail}")]
+    Connection { url: String, detail: String },
+
+    /// A Gateway answered with an error. `code` is the most exact one that it gave.
+    #[error("the Gateway at {url} refused: {message}")]
+    Rejected { url: String, code: String, message: String },
+
+    /// A model wrote no usable summary. Nothing was changed.
+    #[error("{model} gave no summary: {detail}")]
+    NoSummary { model: String, detail: String },
+
     /// An argument makes no sense.
     #[error("{0}")]
     Invalid(String),

@@ -3,6 +3,8 @@
 #![allow(dead_code, unused_imports)]
 
 mod error;
+pub mod gateway;
+mod net;
 pub mod openclaw;
 pub mod ops;
 mod platform;

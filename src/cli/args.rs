@@ -53,6 +53,7 @@ pub enum Command {
     Doctor(doctor::Args),
     Export(export::Args),
     Verify(verify::Args),
+    Gateway(super::gateway::Args),
     Demo(demo::Args),
 }
 

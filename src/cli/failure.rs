@@ -94,6 +94,16 @@ fn explain(error: &Error) -> (&'static str, Option<String>) {
         Error::Unreadable { .. } => {
             ("unreadable", "mend the file or restore it from a backup; nothing was changed")
         }
+        Error::Connection { .. } => {
+            ("gateway_unreachable", "check that it is running, and its address")
+        }
+        Error::Rejected { code, .. } if code.starts_with("AUTH_") => {
+            ("gateway_refused", "give that Gateway's secret with --token or --password")
+        }
+        Error::Rejected { .. } => ("gateway_refused", ""),
+        Error::NoSummary { .. } => {
+            ("no_summary", "nothing was changed; --max-lines needs no model")
+        }
         Error::TooLarge { .. } => ("too_large", ""),
         Error::NotFound(_) => ("not_found", ""),
         _ => ("invalid", ""),

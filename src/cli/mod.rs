@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod failure;
 mod format;
+mod gateway;
 mod output;
 mod progress;
 mod sessions;
@@ -46,6 +47,7 @@ fn dispatch(context: &mut Context, command: Command) -> Outcome {
         Command::Doctor(args) => doctor::run(context, &args),
         Command::Export(args) => export::run(context, &args),
         Command::Verify(args) => verify::run(context, &args),
+        Command::Gateway(args) => gateway::run(context, args),
         Command::Demo(args) => demo::run(context, &args),
     }
 }

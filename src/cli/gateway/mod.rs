@@ -1,0 +1,65 @@
+//! `clawstore gateway` and its subcommands.
+
+mod call;
+
+use std::time::Duration;
+
+use clawstore::gateway::Credentials;
+use clawstore::openclaw::Secret;
+
+use super::args::positive;
+use super::context::Context;
+use super::failure::Outcome;
+
+/// Serve the sessions over OpenClaw's Gateway protocol, or call a Gateway
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  clawstore gateway run
+  clawstore gateway call health")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Call(call::Args),
+}
+
+pub fn run(context: &mut Context, args: Args) -> Outcome {
+    match args.command {
+        Command::Call(args) => call::run(context, &args),
+    }
+}
+
+#[derive(clap::Args, Default)]
+pub struct Secrets {
+    /// The Gateway's token [default: gateway.auth.token, else OPENCLAW_GATEWAY_TOKEN]
+    #[arg(long, allow_hyphen_values = true)]
+    token: Option<String>,
+    /// Its password, if it has one in place of a token
+    #[arg(long, allow_hyphen_values = true)]
+    password: Option<String>,
+}
+
+impl Secrets {
+    pub fn credentials(&self) -> Credentials {
+        let secret = |given: &Option<String>| given.as_deref().and_then(Secret::new);
+        Credentials { token: secret(&self.token), password: secret(&self.password) }
+    }
+}
+
+/// How a command reaches a Gateway.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Reaching a Gateway")]
+pub struct Reach {
+    /// The Gateway to use, as ws://HOST:PORT or wss://HOST:PORT. Needs --token or --password
+    #[arg(long)]
+    pub url: Option<String>,
+    #[command(flatten)]
+    pub secrets: Secrets,
+    /// How many milliseconds to wait for the answer
+    #[arg(long, value_name = "MS", value_parser = |text: &str| positive(text).map(Duration::from_millis))]
+    pub timeout: Option<Duration>,
+}
