@@ -23,7 +23,7 @@ pub struct Client {
     socket: Socket,
     url: String,
     credentials: Credentials,
-    timeout: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
     calls_made: u64,
 }
 

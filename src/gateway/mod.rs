@@ -2,10 +2,12 @@
 //!
 //! A [`Client`] calls the Gateway at an [`Endpoint`].
 
+mod changes;
 mod client;
 mod device;
 mod endpoint;
 mod frame;
+mod owning;
 mod socket;
 
 pub use client::Client;

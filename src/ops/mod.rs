@@ -2,6 +2,7 @@
 //!
 //! Start from [`Target::select`].
 
+mod compact;
 mod demo;
 mod doctor;
 mod export;
@@ -12,6 +13,8 @@ mod resolve;
 mod select;
 mod target;
 
+pub(crate) use compact::lines_without_orphans;
+pub use compact::{Compaction, Summariser, summarise, trim};
 pub use demo::write_sample_install;
 pub use doctor::Diagnosis;
 pub use export::{Exported, export};

@@ -94,6 +94,11 @@ impl Target {
         self.location.as_ref()
     }
 
+    /// The install whose processes may be using the source.
+    pub(crate) fn install(&self) -> Option<&Install> {
+        self.install.as_deref()
+    }
+
     /// Where the store is, or would be.
     pub fn store_dir(&self) -> &Path {
         &self.store_dir

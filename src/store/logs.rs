@@ -91,6 +91,11 @@ impl Transaction<'_> {
         log_reader::last_records(self, name, count)
     }
 
+    pub(crate) fn first_record(&self, name: &LogName) -> Result<Option<Vec<u8>>> {
+        let data = log_reader::data_from(self, &require(self, name)?, 0).next().transpose()?;
+        Ok(data.and_then(|data| Some(crate::session::records(&data).next()?.raw().to_vec())))
+    }
+
     /// Starts an empty transcript or trajectory in the history of `key`. The name must be free.
     pub fn create_log(
         &mut self,

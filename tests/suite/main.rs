@@ -11,6 +11,9 @@
 #[path = "../support/agent_database.rs"]
 mod agent_database;
 mod sandbox;
+mod stand_in;
 
+mod compaction;
+mod gateway_client;
 mod migration;
 mod resolving;

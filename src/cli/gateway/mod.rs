@@ -4,12 +4,14 @@ mod call;
 
 use std::time::Duration;
 
-use clawstore::gateway::Credentials;
+use clawstore::Error;
+use clawstore::gateway::{Client, Credentials, Endpoint};
 use clawstore::openclaw::Secret;
+use clawstore::ops::Target;
 
-use super::args::positive;
+use super::args::{Selector, positive};
 use super::context::Context;
-use super::failure::Outcome;
+use super::failure::{Failure, Outcome};
 
 /// Serve the sessions over OpenClaw's Gateway protocol, or call a Gateway
 #[derive(clap::Args)]
@@ -62,4 +64,31 @@ pub struct Reach {
     /// How many milliseconds to wait for the answer
     #[arg(long, value_name = "MS", value_parser = |text: &str| positive(text).map(Duration::from_millis))]
     pub timeout: Option<Duration>,
+}
+
+impl Reach {
+    /// The Gateway that `--url` names, if it is given.
+    pub fn named(&self, context: &mut Context, selector: &Selector) -> Outcome<Option<Client>> {
+        let Some(url) = &self.url else { return Ok(None) };
+        if selector.store.is_some() {
+            return Err(Failure::Usage("use only one of --url and --store".into()));
+        }
+        let endpoint = Endpoint::at(&*context.install()?, url, self.secrets.credentials())?;
+        Ok(Some(Client::connect(&endpoint, self.timeout)?))
+    }
+
+    /// OpenClaw's Gateway, if a change to `target` has to go through it.
+    pub fn owning(&self, target: &Target, selector: &Selector) -> Outcome<Option<Client>> {
+        match Client::owning(target, self.secrets.credentials(), self.timeout)? {
+            Some(client) if selector.store.is_some() => {
+                Err(in_use(&client, "leave out --store, so that the change goes through it"))
+            }
+            client => Ok(client),
+        }
+    }
+}
+
+fn in_use(client: &Client, way_forward: &str) -> Failure {
+    let reason = format!("OpenClaw's Gateway at {} is using these sessions", client.url());
+    Error::Refused { reason, way_forward: way_forward.to_owned() }.into()
 }

@@ -1,0 +1,112 @@
+//! `clawstore sessions compact`
+
+use std::num::NonZeroU64;
+
+use clawstore::ops::{self, Intent, Summariser};
+use serde_json::Value;
+
+use crate::cli::args::Selector;
+use crate::cli::context::Context;
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::gateway::Reach;
+use crate::cli::output::{self, safe};
+
+/// Shorten a conversation: have a model summarise it, or keep its last lines
+///
+/// Nothing is lost. A summary is added to the transcript, and from then on stands for what came
+/// before the recent tail. With --max-lines the earlier transcript is kept as a .bak generation.
+/// While OpenClaw's Gateway runs on these sessions, it is asked to do the work.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  clawstore sessions compact agent:main:main
+  clawstore sessions compact global --agent work --max-lines 200")]
+pub struct Args {
+    /// The session. `global` needs --agent
+    key: String,
+    /// Keep this many lines, the header included, and use no model
+    #[arg(long, value_name = "N")]
+    max_lines: Option<NonZeroU64>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
+    let Args { key, max_lines, reach } = args;
+    if selector.all_agents {
+        return Err(Failure::Usage("compact takes one session; leave out --all-agents".into()));
+    }
+    if key.trim().eq_ignore_ascii_case("global")
+        && selector.agent.is_none()
+        && selector.store.is_none()
+    {
+        return Err(Failure::Usage(
+            "each agent has a session `global`; choose with --agent".into(),
+        ));
+    }
+    let answer = match reach.named(context, selector)? {
+        Some(mut client) => client.compact(key, selector.agent.as_deref(), *max_lines)?,
+        None => compact_here(context, selector, args)?,
+    };
+    if context.json {
+        context.out.json(&answer)?;
+    }
+    let key = answer["key"].as_str().unwrap_or(key);
+    if answer["ok"] != true {
+        let reason = answer["reason"].as_str().unwrap_or("no reason was given");
+        output::to_stderr(&safe(&format!(
+            "Compaction failed for session {key}: {}.",
+            reason.trim_end_matches('.')
+        )));
+        return Err(Failure::Answered);
+    }
+    if context.json {
+        Ok(())
+    } else {
+        describe(&answer, key).try_for_each(|line| context.out.safe_line(line))
+    }
+}
+
+fn compact_here(context: &mut Context, selector: &Selector, args: &Args) -> Outcome<Value> {
+    let targets =
+        context.targets(&selector.configured()?.or_agent_of(&args.key), Intent::Change)?;
+    let (target, session) = ops::resolve(&targets, &args.key)?;
+    if let Some(mut client) = args.reach.owning(target, selector)? {
+        return Ok(client.compact_in(target, &session.key, args.max_lines)?);
+    }
+    let store = target.owned_store()?;
+    let done = match args.max_lines {
+        Some(max_lines) => ops::trim(&store, &session.key, max_lines, context.now_ms)?,
+        None => {
+            let summariser =
+                Summariser::for_session(&*context.install()?, target.agent_id(), &session.row)?;
+            ops::summarise(&store, &session.key, &summariser.within(args.reach.timeout))?
+        }
+    };
+    Ok(done.to_json(&session.key))
+}
+
+/// In OpenClaw's words, which scripts look for.
+fn describe(answer: &Value, key: &str) -> impl Iterator<Item = String> {
+    let result = &answer["result"];
+    let tokens = result["tokensBefore"].as_u64().zip(result["tokensAfter"].as_u64());
+    let first = match (
+        answer["compacted"] == true,
+        tokens,
+        answer["kept"].as_u64(),
+        answer["reason"].as_str(),
+    ) {
+        (true, Some((before, after)), ..) => {
+            format!("Compacted session {key} ({before} → {after} tokens).")
+        }
+        (true, _, Some(kept), _) => format!("Compacted session {key} (kept {kept} lines)."),
+        (true, ..) => format!("Compacted session {key}."),
+        _ if result["details"]["pending"] == true => {
+            format!("Compaction started for session {key}.")
+        }
+        (.., Some(reason)) => format!("No compaction needed for session {key} ({reason})."),
+        _ => format!("No compaction needed for session {key}."),
+    };
+    let archived = answer["archived"].as_str().map(|name| format!("Archived transcript: {name}"));
+    [first].into_iter().chain(archived)
+}
