@@ -103,10 +103,16 @@ impl Location {
 
     /// Changes when a row changes or a file comes or goes. Costs a few `stat` calls.
     pub(crate) fn fingerprint(&self) -> Result<Digest> {
-        let database = self.database()?;
-        let wal = database.as_deref().map(wal_of);
+        self.fingerprint_with(self.database()?)
+    }
+
+    /// For a caller who remembers [`Location::database`], which may have to list the folder. That
+    /// answer stands for as long as this one does.
+    pub(crate) fn fingerprint_with(&self, database: Option<PathBuf>) -> Result<Digest> {
+        let database = database.unwrap_or_else(|| AgentDatabase::default_path(&self.selector));
+        let wal = database.exists().then(|| wal_of(&database));
         let mut bytes = Vec::new();
-        for path in [Some(self.selector.clone()), Some(self.folder()), database, wal] {
+        for path in [Some(self.selector.clone()), Some(self.folder()), Some(database), wal] {
             let stamp = path.map(|path| Stamp::settled(&path)).transpose()?.flatten();
             bytes
                 .extend(stamp.unwrap_or_default().version().into_iter().flat_map(u64::to_le_bytes));

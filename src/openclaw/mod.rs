@@ -3,6 +3,7 @@
 //! An [`Install`] finds each agent's [`Location`], and a [`Source`] reads what is there without
 //! creating or changing a file.
 
+mod channels;
 mod config;
 mod database;
 mod environment;

@@ -1,12 +1,21 @@
 //! OpenClaw's rules as pure functions. Whatever depends on the time takes it as an argument.
 
 mod class;
+mod command;
 mod glob;
+mod reset;
 pub(crate) mod retention;
+mod routing;
+mod setting;
 
 pub use class::{KeyClass, Kind, ResetType};
+pub(crate) use command::{Command, Commands};
 pub use glob::Glob;
+pub use reset::{Exemption, Freshness, ResetReason, ResetRule, Resets, Zone};
 pub use retention::{
     Action, BudgetOutcome, DiskBudget, MaintenanceMode, Protection, Retention, Selectors,
     parse_duration_ms,
 };
+pub(crate) use routing::{DEFAULT_ACCOUNT, account_id, check_key_part};
+pub use routing::{Origin, Peer, PeerKind, Route, Routing};
+pub(crate) use setting::Setting;

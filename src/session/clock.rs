@@ -20,6 +20,13 @@ pub fn now_ms() -> i64 {
     to_ms(SystemTime::now())
 }
 
+/// How far this machine's local time is ahead of UTC at `at_ms`. Honours `TZ`.
+pub fn local_offset_ms(at_ms: i64) -> i64 {
+    let at = OffsetDateTime::UNIX_EPOCH + time::Duration::milliseconds(at_ms.clamp(0, LATEST_MS));
+    time::UtcOffset::local_offset_at(at)
+        .map_or(0, |offset| i64::from(offset.whole_seconds()) * 1000)
+}
+
 pub(crate) fn to_ms(time: SystemTime) -> i64 {
     (to_ns(time) / 1_000_000).cast_signed()
 }

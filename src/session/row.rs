@@ -166,9 +166,16 @@ impl Row {
 
     /// Removes the member called `name`, if there is one.
     pub fn remove(&mut self, name: &str) {
-        if self.position(name).is_some() {
+        self.retain(|found| found != name);
+    }
+
+    /// Removes the members whose names are not `wanted`.
+    pub(crate) fn retain(&mut self, wanted: impl Fn(&str) -> bool) {
+        let stays =
+            |member: &&Member| self.name_of(member).as_str().is_none_or(|name| wanted(&name));
+        if !self.members.iter().all(|member| stays(&member)) {
             let mut kept = Self { detail: self.detail, ..Self::default() };
-            for member in self.members.iter().filter(|member| !self.name_of(member).is_str(name)) {
+            for member in self.members.iter().filter(stays) {
                 kept.push(self.name_of(member).raw(), self.value_of(member).raw());
             }
             *self = kept;
@@ -223,6 +230,12 @@ impl Session {
 
     fn time(&self, name: &str) -> Option<i64> {
         self.row.number(name).filter(|&at_ms| at_ms >= 0)
+    }
+
+    /// The channel that replies go to, from wherever the row's release put it.
+    pub fn last_channel(&self) -> Option<Cow<'_, str>> {
+        let folded = || self.row.get("delivery")?.get("context")?.text("channel");
+        self.row.text("lastChannel").or_else(folded).or_else(|| self.row.text("channel"))
     }
 
     /// `direct`, `group`, `channel` or `thread`, from wherever the row's release put it.

@@ -2,6 +2,7 @@
 
 mod agents;
 mod load;
+mod sessions;
 mod variables;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,228 @@
+//! Which agent and which session a message belongs to.
+
+mod bindings;
+mod links;
+mod origin;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use self::bindings::Binding;
+pub(crate) use self::links::IdentityLinks;
+pub(crate) use self::origin::{DEFAULT_ACCOUNT, account_id};
+pub use self::origin::{Origin, Peer, PeerKind};
+use super::setting::Setting;
+use crate::session::key;
+use crate::{Error, Result};
+
+const MAIN: &str = "main";
+const GLOBAL: &str = "global";
+
+/// The words that give a key its structure.
+const MARKERS: [&str; 8] =
+    ["direct", "dm", "group", "channel", "thread", "topic", "run", "heartbeat"];
+
+/// `session.dmScope`: which direct chats share a session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DmScope {
+    Main,
+    Peer,
+    ChannelPeer,
+    AccountChannelPeer,
+}
+
+impl DmScope {
+    fn read(session: &Setting<'_>) -> Result<Option<Self>> {
+        session.member("dmScope")?.choice(&[
+            ("main", Self::Main),
+            ("per-peer", Self::Peer),
+            ("per-channel-peer", Self::ChannelPeer),
+            ("per-account-channel-peer", Self::AccountChannelPeer),
+        ])
+    }
+}
+
+/// An agent and one of its sessions.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Route {
+    /// The agent, whose store holds the session.
+    pub agent_id: String,
+    /// The session's key.
+    pub session_key: String,
+}
+
+/// The routing settings of one install.
+///
+/// ```
+/// use clawstore::policy::{Origin, Routing};
+/// use serde_json::json;
+///
+/// let session = json!({"dmScope": "per-peer", "identityLinks": {"me": ["telegram:123"]}});
+/// let routing = Routing::new(&session, &json!([]), &["main".into()], Some("main"))?;
+///
+/// let key_of = |origin| routing.route(&origin).map(|route| route.session_key);
+/// assert_eq!(key_of(Origin::direct("telegram", "123"))?, "agent:main:direct:me");
+/// assert_eq!(key_of(Origin::group("telegram", "-100"))?, "agent:main:telegram:group:-100");
+/// # Ok::<(), clawstore::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Routing {
+    agents: Vec<String>,
+    default_agent: Option<String>,
+    bindings: Vec<Binding>,
+    dm_scope: DmScope,
+    main_key: String,
+    is_global: bool,
+    links: IdentityLinks,
+}
+
+impl Routing {
+    /// Reads the configuration's `session` and `bindings`, either of which may be null.
+    pub fn new(
+        session: &Value,
+        bindings: &Value,
+        agents: &[String],
+        default_agent: Option<&str>,
+    ) -> Result<Self> {
+        let session = Setting::new("session", session);
+        let scope = session.member("scope")?.choice(&[("per-sender", false), (GLOBAL, true)])?;
+        Ok(Self {
+            agents: agents.to_vec(),
+            default_agent: default_agent.map(str::to_owned),
+            bindings: bindings::read(&Setting::new("bindings", bindings))?,
+            dm_scope: DmScope::read(&session)?.unwrap_or(DmScope::Main),
+            main_key: session.member("mainKey")?.id()?.as_deref().unwrap_or(MAIN).to_lowercase(),
+            is_global: scope.unwrap_or(false),
+            links: IdentityLinks::read(&session.member("identityLinks")?)?,
+        })
+    }
+
+    /// Makes `agent_id` the agent of whatever no binding claims.
+    pub fn with_default_agent(self, agent_id: &str) -> Self {
+        Self { default_agent: Some(key::agent_id(agent_id)), ..self }
+    }
+
+    pub(crate) fn is_configured(&self, agent_id: &str) -> bool {
+        self.agents.iter().any(|known| known == agent_id)
+    }
+
+    pub(crate) fn links(&self) -> &IdentityLinks {
+        &self.links
+    }
+
+    /// Where OpenClaw files a message from `origin`.
+    pub fn route(&self, origin: &Origin) -> Result<Route> {
+        let binding = bindings::closest(&self.bindings, origin);
+        let agent_id = match binding.map(|binding| &binding.agent_id) {
+            None => self.default_agent()?,
+            Some(bound) if self.is_configured(bound) => bound,
+            // Falling back to the default agent would show it another agent's chats.
+            Some(bound) => {
+                return Err(Error::NotFound(format!(
+                    "a binding sends this chat to agent {bound}, which is not configured; the agents are {}",
+                    self.agents.join(", ")
+                )));
+            }
+        };
+        let (channel, peer_id) = (origin.channel_id(), origin.peer_id().unwrap_or("unknown"));
+        let person = || self.links.name_of(&channel, peer_id).unwrap_or(peer_id);
+        let topic = origin.topic().map(|id| format!(":topic:{id}")).unwrap_or_default();
+        let chat = match (origin.kind(), self.scope_under(binding)) {
+            _ if origin.peer.is_none() => self.main_key.clone(),
+            (PeerKind::Direct, DmScope::Main) => self.main_key.clone(),
+            (PeerKind::Direct, DmScope::Peer) => format!("direct:{}{topic}", person()),
+            (PeerKind::Direct, DmScope::ChannelPeer) => {
+                format!("{channel}:direct:{}{topic}", person())
+            }
+            (PeerKind::Direct, DmScope::AccountChannelPeer) => {
+                format!("{channel}:{}:direct:{}{topic}", origin.account(), person())
+            }
+            (room, _) => format!("{channel}:{}:{peer_id}{topic}", room.as_str()),
+        };
+        Ok(match origin.thread() {
+            Some(thread) => self.finish(agent_id, &format!("{chat}:thread:{thread}")),
+            None => self.finish(agent_id, &chat),
+        })
+    }
+
+    /// The session that a caller means by `given`: a whole key, or what follows `agent:<id>:`.
+    pub fn route_key(&self, agent_id: Option<&str>, given: &str) -> Result<Route> {
+        let given = given.trim();
+        if let Some((agent_id, rest)) = key::split(given) {
+            return Ok(self.finish(&key::agent_id(agent_id), rest));
+        }
+        let agent_id = match agent_id {
+            Some(agent_id) => key::agent_id(agent_id),
+            None => self.default_agent()?.to_owned(),
+        };
+        let means_main = given.is_empty() || (self.is_global && given.eq_ignore_ascii_case(GLOBAL));
+        Ok(self.finish(&agent_id, if means_main { MAIN } else { given }))
+    }
+
+    /// Refuses an origin that [`Routing::route`] would put into someone else's session: one
+    /// without a sender, or with an id that spells part of another key.
+    pub fn check(&self, origin: &Origin) -> Result<()> {
+        let channel = origin.channel_id();
+        if channel.contains(':') {
+            return Err(Error::Invalid("origin.channel must not contain `:`".into()));
+        }
+        check_key_part("origin.threadId", origin.thread().unwrap_or_default())?;
+        check_key_part("origin.topicId", origin.topic().unwrap_or_default())?;
+        let (scope, is_direct) = (self.scope_of(origin), origin.kind() == PeerKind::Direct);
+        match origin.peer_id() {
+            None if origin.peer.is_none() || scope == DmScope::Main => Ok(()),
+            None => Err(Error::Invalid(
+                "origin.peer.id is empty, and all chats without an id would share one session; give the id".into(),
+            )),
+            Some(_) if is_direct && scope == DmScope::Main => Ok(()),
+            Some(id) if is_direct && self.links.is_impostor(&channel, id, scope != DmScope::Peer) => {
+                Err(Error::Invalid(
+                    "origin.peer.id would pass for a person in session.identityLinks; list it there as channel:id if it is that person, or else rename the link".into(),
+                ))
+            }
+            Some(id) => check_key_part("origin.peer.id", id),
+        }
+    }
+
+    pub(crate) fn scope_of(&self, origin: &Origin) -> DmScope {
+        self.scope_under(bindings::closest(&self.bindings, origin))
+    }
+
+    fn scope_under(&self, binding: Option<&Binding>) -> DmScope {
+        binding.and_then(|binding| binding.dm_scope).unwrap_or(self.dm_scope)
+    }
+
+    fn default_agent(&self) -> Result<&str> {
+        self.default_agent.as_deref().ok_or_else(|| {
+            Error::NotFound(format!(
+                "no binding names an agent for this, and none of {} is the default; add a binding, or choose with --agent",
+                self.agents.join(", ")
+            ))
+        })
+    }
+
+    fn finish(&self, agent_id: &str, rest: &str) -> Route {
+        let is_main = [MAIN, &self.main_key].contains(&rest.to_lowercase().as_str());
+        let session_key = match is_main {
+            true if self.is_global => GLOBAL.to_owned(),
+            true => format!("agent:{agent_id}:{}", self.main_key),
+            false => key::fold(&format!("agent:{agent_id}:{rest}")),
+        };
+        Route { agent_id: agent_id.to_owned(), session_key }
+    }
+}
+
+/// Refuses an id that would make its key read as another session's. A colon alone is harmless:
+/// every Matrix id has one.
+pub(crate) fn check_key_part(name: &str, id: &str) -> Result<()> {
+    let is_marker = |part: &str| MARKERS.iter().any(|marker| part.eq_ignore_ascii_case(marker));
+    // The Kelvin sign is such a letter.
+    let folds_to_ascii = |c: char| !c.is_ascii() && c.to_lowercase().all(|lower| lower.is_ascii());
+    if id.contains(':') && id.split(':').any(is_marker) || id.contains(folds_to_ascii) {
+        return Err(Error::Invalid(format!(
+            "{name} would forge the key of another session; give the bare id, and a thread or topic as threadId or topicId"
+        )));
+    }
+    Ok(())
+}
