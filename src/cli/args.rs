@@ -54,6 +54,8 @@ pub enum Command {
     Export(export::Args),
     Verify(verify::Args),
     Gateway(super::gateway::Args),
+    Route(super::route::Args),
+    Ingest(super::ingest::Args),
     Demo(demo::Args),
 }
 

@@ -71,7 +71,7 @@ fn print_json(kind: &str, message: &str, hint: Option<&str>) {
 }
 
 /// The error's name in JSON, and what to do next.
-fn explain(error: &Error) -> (&'static str, Option<String>) {
+pub fn explain(error: &Error) -> (&'static str, Option<String>) {
     let (kind, hint) = match error {
         Error::Refused { way_forward, .. } => ("refused", way_forward.as_str()),
         Error::Damaged { .. } => {

@@ -8,8 +8,11 @@ mod export;
 mod failure;
 mod format;
 mod gateway;
+mod ingest;
+mod lines;
 mod output;
 mod progress;
+mod route;
 mod sessions;
 mod table;
 mod verify;
@@ -48,6 +51,8 @@ fn dispatch(context: &mut Context, command: Command) -> Outcome {
         Command::Export(args) => export::run(context, &args),
         Command::Verify(args) => verify::run(context, &args),
         Command::Gateway(args) => gateway::run(context, args),
+        Command::Route(args) => route::run(context, &args),
+        Command::Ingest(args) => ingest::run(context, &args),
         Command::Demo(args) => demo::run(context, &args),
     }
 }

@@ -58,6 +58,13 @@ impl Output {
         self.line("")
     }
 
+    /// One JSON value on one line.
+    pub fn json_line(&mut self, value: &impl Serialize) -> Outcome {
+        serde_json::to_writer(JsonEscaper(&mut self.stdout), value)
+            .map_err(|cause| Failure::Output(cause.into()))?;
+        self.line("")
+    }
+
     pub fn flush(&mut self) -> Outcome {
         self.stdout.flush().map_err(Failure::Output)
     }

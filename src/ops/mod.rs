@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod export;
 mod import;
+pub mod ingest;
 mod listing;
 mod owner;
 mod resolve;

@@ -211,14 +211,23 @@ fn is_stale(location: &Location, snapshot: &Snapshot, scope: Scope<'_>) -> Resul
         }
     };
     for name in logs {
-        let seen = snapshot
-            .seen_log(&name)?
-            .filter(|seen| !matches!(seen.bookmark, Some(Bookmark::Database(_))));
-        if let Some(seen) = seen
-            && location.file_version(&name)?.is_some_and(|version| Some(version) != seen.version)
-        {
+        if has_changed(location, snapshot, &name)? {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// Whether the source has a file `name` that differs from the one that was last read.
+pub(super) fn has_changed(
+    location: &Location,
+    snapshot: &Snapshot,
+    name: &LogName,
+) -> Result<bool> {
+    match snapshot.seen_log(name)? {
+        Some(seen) if !matches!(seen.bookmark, Some(Bookmark::Database(_))) => {
+            Ok(location.file_version(name)?.is_some_and(|version| Some(version) != seen.version))
+        }
+        _ => Ok(false),
+    }
 }

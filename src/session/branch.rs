@@ -81,6 +81,30 @@ impl Link {
     }
 }
 
+/// The `parentId` of an entry that continues the active branch.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Tip {
+    /// Null: the branch is empty.
+    Root,
+    Entry(String),
+    /// None at all, which every reader takes to mean the tip so far.
+    Unnamed,
+}
+
+impl Tip {
+    /// The tip once `record` is the last, unless it leaves the tip where it was.
+    pub fn after(record: Json<'_>) -> Option<Self> {
+        let link = Link::of(record);
+        let entry = |member: &str| record.text(member).map(|id| Self::Entry(id.into_owned()));
+        match link.role {
+            Role::Header | Role::Unknown => None,
+            Role::Leaf => Some(entry("targetId").unwrap_or(Self::Root)),
+            _ if link.side => None,
+            _ => Some(entry("id").unwrap_or(Self::Unnamed)),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 struct Node {
     role: Role,

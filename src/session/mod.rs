@@ -17,6 +17,7 @@ mod query;
 mod read;
 mod row;
 
+pub(crate) use branch::Tip;
 pub use branch::Tree;
 pub use entry::{Entry, Message, Part, Role, ToolCall};
 pub use finding::{Finding, Findings, Severity};

@@ -283,6 +283,7 @@ impl Transaction<'_> {
             self.edit_row(&key, |row| row.transcript = None)?;
         }
         self.forget_blocks(prefixed(id_key(log.id.0).to_vec()))?;
+        self.forget_events(log)?;
         self.replace_log(Some(log), None)
     }
 

@@ -46,6 +46,8 @@ tables! {
     Trash "trash" => TRASH: TrashRecord,
     SeenLogs "seen_logs" => SEEN_LOGS: SeenLog,
     RemovedRows "removed_rows" => REMOVED_ROWS: SeenRow,
+    Events "events" => EVENTS: EventRecord,
+    EventsByLog "events_by_log" => EVENTS_BY_LOG: (),
 }
 
 impl TableId {
@@ -168,6 +170,15 @@ pub(super) struct TrashRecord {
     pub logs: Vec<(LogId, LogName)>,
     /// Files that stayed in OpenClaw's folder: the name each had, and the name it has.
     pub left_in_folder: Vec<(LogName, LogName)>,
+}
+
+/// An event that came with an id.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct EventRecord {
+    /// The transcript of the generation that it went to.
+    pub log: LogId,
+    /// What its sender was told, as JSON.
+    pub answer: ByteBuf,
 }
 
 /// How one of the source's logs stood when it was last read.

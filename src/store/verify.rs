@@ -62,6 +62,7 @@ impl Store {
             Check::trash,
             Check::shared,
             Check::logs,
+            Check::events,
             Check::segments,
         ];
         for step in steps {
@@ -217,6 +218,10 @@ impl Check {
             let (key, _) = entry?;
             ensure(view, key.stream == Stream::Tombstone || ids.contains(&key.log), TableId::Blocks)
         })
+    }
+
+    fn events(&mut self) -> Result<()> {
+        ensure(&self.view, super::events::are_consistent(&self.view)?, TableId::Events)
     }
 
     /// Covers the blocks that nothing points at any more, which a recovery would read.

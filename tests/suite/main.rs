@@ -15,5 +15,6 @@ mod stand_in;
 
 mod compaction;
 mod gateway_client;
+mod ingest;
 mod migration;
 mod resolving;

@@ -1,0 +1,106 @@
+//! `clawstore ingest`
+
+use std::io;
+
+use clawstore::ops::ingest::{Event, Ingest, Receipt};
+use clawstore::{Error, Result};
+use serde::Serialize;
+
+use super::args::Selector;
+use super::context::Context;
+use super::failure::{Failure, Outcome};
+use super::lines::{self, Lines, Numbered};
+use super::output::Output;
+
+/// Store a runtime's events: JSON Lines in, one answer per line out
+///
+/// Each event is routed to its session by the configuration's rules, and answered once it is
+/// durable. The types are message, assistant, toolResult, notice, cron, hook, trajectory, patch,
+/// reset and context. An event that is sent again with the same id is stored once.
+///
+/// A bad line is answered with "ok":false and the rest go on; the exit code is then 1. --agent
+/// replaces the default agent, and --store takes the sessions of every agent.
+#[derive(clap::Args)]
+#[command(after_help = r#"Example:
+  clawstore ingest <<'END'
+  {"type":"message","origin":{"channel":"telegram","peer":{"kind":"direct","id":"123"}},"text":"Hello","id":"m1"}
+  {"type":"assistant","sessionKey":"main","text":"Hi!","usage":{"input":12,"output":3}}
+  END"#)]
+pub struct Args {
+    #[command(flatten)]
+    selector: Selector,
+}
+
+#[derive(Serialize)]
+struct Stored {
+    ok: bool,
+    #[serde(flatten)]
+    receipt: Receipt,
+}
+
+pub fn run(context: &mut Context, args: &Args) -> Outcome {
+    let ingest = Ingest::open_with(
+        &context.install()?,
+        &args.selector.configured()?,
+        &context.options,
+        &context.findings,
+    )?;
+    let (input, mut refused) = (Lines::from_stdin(Event::parse), 0);
+    // A purge needs every other process to have closed the store.
+    while let Some(batch) = input.next_batch(|| ingest.release())? {
+        let answers = record(&ingest, batch);
+        let errors = || answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
+        let fatal = errors().find(|error| !is_the_lines_fault(error)).cloned();
+        refused += errors().count() as u64;
+        print(&mut context.out, answers).map_err(never_quiet)?;
+        if let Some(error) = fatal {
+            return Err(error.into());
+        }
+    }
+    lines::conclude(refused)
+}
+
+fn record(ingest: &Ingest, batch: Numbered<Event>) -> Numbered<Receipt> {
+    let mut events = Vec::new();
+    let parsed: Numbered<()> = batch
+        .into_iter()
+        .map(|(number, event)| (number, event.map(|event| events.push(event))))
+        .collect();
+    let mut receipts = ingest.record_all(events).into_iter();
+    let answer =
+        |parsed: Result<()>| parsed.map_or_else(|error| Some(Err(error)), |()| receipts.next());
+    let (numbers, parsed): (Vec<_>, Vec<_>) = parsed.into_iter().unzip();
+    numbers.into_iter().zip(parsed.into_iter().map_while(answer)).collect()
+}
+
+fn print(out: &mut Output, answers: Numbered<Receipt>) -> Outcome {
+    for (number, answer) in answers {
+        match answer {
+            Ok(receipt) => out.json_line(&Stored { ok: true, receipt })?,
+            Err(error) => out.json_line(&lines::refusal(number, &error))?,
+        }
+    }
+    out.flush()
+}
+
+/// After any other error, storing later events would put them before the ones to be sent again.
+fn is_the_lines_fault(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Invalid(_)
+            | Error::NotFound(_)
+            | Error::TooLarge { .. }
+            | Error::Setting { .. }
+            | Error::Unreadable { .. }
+    )
+}
+
+/// A closed pipe is no success here: the events that follow have not been stored.
+fn never_quiet(failure: Failure) -> Failure {
+    match failure {
+        Failure::Output(cause) => {
+            Failure::Output(io::Error::other(format!("{cause}; later events were not stored")))
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,253 @@
+//! Stores the events of one batch in one transaction.
+//!
+//! Rows and lines are gathered in memory and written at the end, so a session that gets many events
+//! costs one row and one block.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::json;
+
+use super::logs::{Trajectory, Transcript};
+use super::request::{Request, Rules};
+use super::turn::{Line, Turn};
+use super::{Address, Body, Receipt};
+use crate::policy::Command;
+use crate::session::key::MAX_KEY_BYTES;
+use crate::session::{
+    ArchiveReason, Detail, LogKind, LogName, MAX_RECORD_BYTES, MAX_ROW_BYTES, Session, clock,
+};
+use crate::store::{EventKey, Transaction};
+use crate::{Error, Result};
+
+/// Room for what a [`Line`] is wrapped in: a key, ids and times, however they are escaped.
+const ENVELOPE_BYTES: usize = 16 * MAX_KEY_BYTES;
+
+pub(super) struct Batch<'b, 't> {
+    txn: &'b mut Transaction<'t>,
+    rules: &'b Rules,
+    rows: BTreeMap<String, Session>,
+    transcripts: BTreeMap<LogName, Transcript>,
+    trajectories: BTreeMap<LogName, Trajectory>,
+    answers: HashMap<EventKey, Vec<u8>>,
+}
+
+impl<'b, 't> Batch<'b, 't> {
+    pub fn new(txn: &'b mut Transaction<'t>, rules: &'b Rules) -> Self {
+        let (rows, transcripts, trajectories, answers) = Default::default();
+        Self { txn, rules, rows, transcripts, trajectories, answers }
+    }
+
+    /// The inner error refuses this event alone. After an outer one the batch must be dropped.
+    pub fn add(&mut self, request: &Request) -> Result<Result<Receipt>> {
+        if let Some(receipt) = self.earlier_receipt(request)? {
+            return Ok(Ok(receipt));
+        }
+        let (key, found) = self.find(request)?;
+        let mut turn = Turn::new(self.rules, request, &key, found);
+        if let Some(session_id) = overtaken(request, &turn.session) {
+            let Some(transcript) = self.earlier_generation(&key, session_id)? else {
+                return Ok(Err(Error::NotFound(format!(
+                    "{key} has no generation with the sessionId {session_id}"
+                ))));
+            };
+            turn.play_late(request);
+            turn.session.transcript = Some(transcript);
+        } else if let Err(refusal) = turn.play(request) {
+            return Ok(Err(refusal));
+        }
+        match check_sizes(&turn) {
+            Ok(()) => self.keep(turn, request.key.as_ref()).map(Ok),
+            Err(refusal) => Ok(Err(refusal)),
+        }
+    }
+
+    fn earlier_receipt(&self, request: &Request) -> Result<Option<Receipt>> {
+        let Some(key) = &request.key else { return Ok(None) };
+        let answer = match self.answers.get(key) {
+            Some(answer) => Some(answer.clone()),
+            None => self.txn.event_answer(key)?,
+        };
+        let receipt = answer
+            .map(|answer| serde_json::from_slice::<Receipt>(&answer))
+            .transpose()
+            .map_err(unusable_receipt)?;
+        Ok(receipt.map(|receipt| Receipt { duplicate: true, ..receipt }))
+    }
+
+    fn find(&mut self, request: &Request) -> Result<(String, Option<Session>)> {
+        let mut detail = Detail::Brief;
+        if request.command == Some(Command::ContextList) {
+            self.flush()?;
+            detail = Detail::Whole;
+        }
+        find_session(request, |key| match self.rows.get(key) {
+            Some(session) => Ok(Some(session.clone())),
+            None => self.txn.session(key, detail),
+        })
+    }
+
+    fn earlier_generation(&self, key: &str, session_id: &str) -> Result<Option<LogName>> {
+        let logs = self.txn.logs_of(key)?.into_iter().map(|log| log.record);
+        let is_wanted = |name: &LogName| {
+            matches!(name.kind(), LogKind::Transcript | LogKind::Archive(ArchiveReason::Reset))
+        };
+        let mut wanted =
+            logs.filter(|log| !log.trashed && log.session_id.as_deref() == Some(session_id));
+        Ok(wanted.rfind(|log| is_wanted(&log.name)).map(|log| log.name))
+    }
+
+    fn keep(&mut self, mut turn: Turn<'_>, event: Option<&EventKey>) -> Result<Receipt> {
+        if !turn.changed && turn.lines.is_empty() {
+            return Ok(turn.receipt);
+        }
+        if let Some(name) = &turn.retired {
+            self.retire(name, &turn.session.key, turn.moment.at_ms)?;
+        }
+        // An old row without a transcript is not given one just to be relabelled.
+        if !turn.existed
+            || turn.receipt.reset.is_some()
+            || !turn.lines.is_empty()
+            || event.is_some()
+        {
+            self.write_logs(&mut turn, event)?;
+        }
+        if turn.changed {
+            self.rows.insert(turn.session.key.clone(), turn.session);
+        }
+        Ok(turn.receipt)
+    }
+
+    fn retire(&mut self, name: &LogName, key: &str, at_ms: i64) -> Result<()> {
+        // What has been gathered goes by the log's present name.
+        self.flush()?;
+        if self.txn.keys_using(name)?.iter().all(|user| user == key) {
+            self.txn.archive_log(name, ArchiveReason::Reset, at_ms)?;
+        }
+        Ok(())
+    }
+
+    fn write_logs(&mut self, turn: &mut Turn<'_>, event: Option<&EventKey>) -> Result<()> {
+        let Turn { session, receipt, lines, moment, .. } = turn;
+        let (session_id, at_ms) = (receipt.session_id.as_deref().unwrap_or_default(), moment.at_ms);
+        let name = match &session.transcript {
+            Some(name) => name.clone(),
+            None => {
+                let name = LogName::for_session(session_id);
+                make_log(self.txn, &name, &session.key, session_id, at_ms)?;
+                session.transcript.insert(name).clone()
+            }
+        };
+        let header = || {
+            let timestamp = clock::to_iso(session.started_at_ms().unwrap_or(at_ms));
+            let cwd = self.rules.workspace(&receipt.agent_id);
+            json!({"type": "session", "version": 3, "id": session_id, "timestamp": timestamp, "cwd": cwd.to_string_lossy()})
+        };
+        let transcript = match self.transcripts.entry(name.clone()) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => place.insert(Transcript::open(self.txn, &name, header)?),
+        };
+        for line in lines.drain(..) {
+            match line {
+                Line::Entry { kind, id, members } => transcript.add(kind, id, &members, at_ms),
+                Line::Trajectory(event) => {
+                    let trajectory = match self.trajectories.entry(name.trajectory()) {
+                        Entry::Occupied(open) => open.into_mut(),
+                        Entry::Vacant(place) => {
+                            make_log(self.txn, place.key(), &session.key, session_id, at_ms)?;
+                            let opened = Trajectory::open(self.txn, place.key())?;
+                            place.insert(opened)
+                        }
+                    };
+                    trajectory.add(&event, &session.key, session_id, at_ms);
+                }
+            }
+        }
+        if let Some(event) = event {
+            transcript.events.push(event.clone());
+            self.answers
+                .insert(event.clone(), serde_json::to_vec(receipt).map_err(unusable_receipt)?);
+        }
+        Ok(())
+    }
+
+    /// Hands everything that has been gathered to the transaction.
+    pub fn flush(&mut self) -> Result<()> {
+        for (name, Transcript { lines, events, modified_at_ms, .. }) in
+            std::mem::take(&mut self.transcripts)
+        {
+            self.txn.append(&name, &lines, modified_at_ms)?;
+            if !events.is_empty() {
+                self.txn.remember_events(
+                    &name,
+                    events.iter().filter_map(|event| self.answers.remove_entry(event)),
+                )?;
+            }
+        }
+        for (name, Trajectory { lines, modified_at_ms, .. }) in
+            std::mem::take(&mut self.trajectories)
+        {
+            self.txn.append(&name, &lines, modified_at_ms)?;
+        }
+        std::mem::take(&mut self.rows)
+            .values()
+            .try_for_each(|session| self.txn.put_session(session))
+    }
+}
+
+/// The routed key and its session. A caller can also name, exactly as it is stored, a row that
+/// routing would no longer lead to.
+pub(super) fn find_session(
+    request: &Request,
+    get: impl Fn(&str) -> Result<Option<Session>>,
+) -> Result<(String, Option<Session>)> {
+    let found = match (get(&request.route.session_key)?, &request.event.to) {
+        (None, Address::Key { key, .. }) => get(key)?,
+        (found, _) => found,
+    };
+    Ok((found.as_ref().map_or(&request.route.session_key, |session| &session.key).clone(), found))
+}
+
+/// The generation that the event belongs to, if that is not the current one.
+fn overtaken<'r>(request: &'r Request, session: &Session) -> Option<&'r str> {
+    let is_of_a_run = matches!(request.event.body, Body::Reply(_) | Body::Trajectory(_));
+    request
+        .event
+        .session_id
+        .as_deref()
+        .filter(|id| is_of_a_run && session.session_id().as_deref() != Some(id))
+}
+
+/// The store would refuse the same, but then for the whole batch.
+fn check_sizes(turn: &Turn<'_>) -> Result<()> {
+    let fits = |(Line::Entry { members, .. } | Line::Trajectory(members)): &Line| {
+        members.as_bytes().len() + ENVELOPE_BYTES <= MAX_RECORD_BYTES
+    };
+    if !turn.lines.iter().all(fits) {
+        return Err(Error::TooLarge { what: "a record", limit_bytes: MAX_RECORD_BYTES });
+    }
+    match turn.session.row.as_bytes().len() {
+        ..=MAX_ROW_BYTES => Ok(()),
+        _ => Err(Error::TooLarge { what: "a row", limit_bytes: MAX_ROW_BYTES }),
+    }
+}
+
+/// Makes sure that `name` is a log outside the trash.
+fn make_log(
+    txn: &mut Transaction<'_>,
+    name: &LogName,
+    key: &str,
+    session_id: &str,
+    at_ms: i64,
+) -> Result<()> {
+    match txn.log(name)? {
+        Some(log) if !log.trashed => return Ok(()),
+        Some(_) => txn.displace(name)?,
+        None => {}
+    }
+    txn.create_log(name, key, session_id, at_ms)
+}
+
+fn unusable_receipt(cause: serde_json::Error) -> Error {
+    Error::damaged("the table of events".as_ref(), cause)
+}

@@ -1,0 +1,56 @@
+//! A session's model context.
+
+use serde_json::value::RawValue;
+
+use super::Receipt;
+use super::batch::find_session;
+use super::request::Request;
+use crate::session::json::layout;
+use crate::session::{Detail, Json, LogName, Sessions, Tree};
+use crate::{Error, Result};
+
+pub(super) fn read(sessions: &dyn Sessions, request: &Request) -> Result<Receipt> {
+    let (session_key, found) = find_session(request, |key| sessions.session(key, Detail::Brief))?;
+    let session =
+        found.ok_or_else(|| Error::NotFound(format!("there is no session {session_key}")))?;
+    let context = session.transcript.as_ref().map(|name| entries(sessions, name)).transpose()?;
+    Ok(Receipt {
+        agent_id: request.route.agent_id.clone(),
+        session_key,
+        session_id: session.session_id().map(Into::into),
+        context: Some(context.unwrap_or_default()),
+        ..Receipt::default()
+    })
+}
+
+/// The latest summary, if there is one, and then what it did not replace.
+fn entries(sessions: &dyn Sessions, name: &LogName) -> Result<Vec<Box<RawValue>>> {
+    // Two passes, so that only the entries of the answer are ever held.
+    let mut tree = Tree::default();
+    sessions.for_each_record(name, &mut |record| {
+        tree.push(record);
+        Ok(())
+    })?;
+    let mut wanted = tree.context().into_iter().peekable();
+    let (mut position, mut summary, mut entries) = (0, None, Vec::new());
+    sessions.for_each_record(name, &mut |record| {
+        if wanted.next_if_eq(&position).is_some() {
+            match record.text("type").as_deref() {
+                Some("compaction") => summary = Some(strict(record)?),
+                Some("reset") => summary = None,
+                _ => entries.push(strict(record)?),
+            }
+        }
+        position += 1;
+        Ok(())
+    })?;
+    Ok(summary.into_iter().chain(entries).collect())
+}
+
+/// An imported record can hold bytes that a strict parser refuses.
+fn strict(record: Json<'_>) -> Result<Box<RawValue>> {
+    let mut compact = Vec::with_capacity(record.raw().len());
+    layout::write_compact(record.raw(), &mut compact);
+    RawValue::from_string(String::from_utf8_lossy(&compact).into_owned())
+        .map_err(|cause| Error::Invalid(format!("a transcript entry cannot be passed on: {cause}")))
+}

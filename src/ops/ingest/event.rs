@@ -1,0 +1,250 @@
+//! What a runtime tells the store.
+
+use serde_json::{Value, json};
+
+use super::Patch;
+use crate::policy::Origin;
+use crate::session::json::layout;
+use crate::session::{Json, Row};
+use crate::{Error, Result};
+
+/// One thing that happened in a session. [`Event::parse`] reads one from JSON.
+#[derive(Debug, Clone)]
+pub struct Event {
+    /// Which session.
+    pub to: Address,
+    /// What happened.
+    pub body: Body,
+    /// An event that repeats the id, the kind of body and the chat of an earlier one is not stored
+    /// again. It gets the earlier one's receipt.
+    pub id: Option<String>,
+    /// When it happened, if not now.
+    pub at_ms: Option<i64>,
+    /// The generation that a reply or a trajectory event belongs to, should a reset overtake it.
+    pub session_id: Option<String>,
+}
+
+impl Event {
+    /// An event that happens now, and has no id.
+    pub fn new(to: impl Into<Address>, body: impl Into<Body>) -> Self {
+        Self { to: to.into(), body: body.into(), id: None, at_ms: None, session_id: None }
+    }
+
+    /// Sets [`Event::id`].
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+}
+
+/// How an event names its session. Where `agent_id` is `None`, the default agent is meant.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Address {
+    /// By the chat, which is routed.
+    Origin(Box<Origin>),
+    /// By a whole key, or by what follows `agent:<id>:` in one.
+    Key { agent_id: Option<String>, key: String },
+    /// `cron:<job_id>:run:<run_id>`. Without a `run_id`, a new run.
+    Cron { agent_id: Option<String>, job_id: String, run_id: Option<String> },
+    /// `hook:<hook_id>`. Without a `hook_id`, a new session.
+    Hook { agent_id: Option<String>, hook_id: Option<String> },
+}
+
+impl Address {
+    pub(super) fn origin(&self) -> Option<&Origin> {
+        match self {
+            Self::Origin(origin) => Some(origin),
+            _ => None,
+        }
+    }
+}
+
+impl From<Origin> for Address {
+    fn from(origin: Origin) -> Self {
+        Self::Origin(Box::new(origin))
+    }
+}
+
+impl From<&str> for Address {
+    fn from(key: &str) -> Self {
+        Self::Key { agent_id: None, key: key.to_owned() }
+    }
+}
+
+/// What an [`Event`] holds. All but [`Body::Context`] create their session if there is none.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Body {
+    /// A prompt: from a person, or from a timer or a hook.
+    Message(Message),
+    /// What the model or a tool answered.
+    Reply(Reply),
+    /// A system notice, which waits for the session's next [`Message`].
+    Notice(String),
+    /// An event of the trajectory: `type`, and whichever of `data`, `runId` and so on it has.
+    Trajectory(Row),
+    /// Changes to the row.
+    Patch(Patch),
+    /// Starts a new generation.
+    Reset,
+    /// Changes nothing, and asks for [`Receipt::context`](super::Receipt::context).
+    Context,
+}
+
+impl Body {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Message(_) => "message",
+            Self::Reply(reply) if reply.is_tool_result() => "toolResult",
+            Self::Reply(_) => "assistant",
+            Self::Notice(_) => "notice",
+            Self::Trajectory(_) => "trajectory",
+            Self::Patch(_) => "patch",
+            Self::Reset => "reset",
+            Self::Context => "context",
+        }
+    }
+}
+
+impl From<Message> for Body {
+    fn from(message: Message) -> Self {
+        Self::Message(message)
+    }
+}
+
+impl From<Reply> for Body {
+    fn from(reply: Reply) -> Self {
+        Self::Reply(reply)
+    }
+}
+
+impl From<Patch> for Body {
+    fn from(patch: Patch) -> Self {
+        Self::Patch(patch)
+    }
+}
+
+/// Text, or a list of OpenClaw's content blocks such as `text`, `image` and `toolCall`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Content(Vec<u8>);
+
+impl Content {
+    /// Takes a string or a list of objects that each have a `type`, and keeps their spelling.
+    pub fn from_json(json: Json<'_>) -> Result<Self> {
+        let is_block = |block: Json<'_>| block.text("type").is_some();
+        match json.raw().first() {
+            Some(b'"') => {}
+            Some(b'[') if json.items().all(is_block) => {}
+            _ => return Err(Error::Invalid("text must be a string, and content a string or a list of blocks that each have a type".into())),
+        }
+        let mut compact = Vec::with_capacity(json.raw().len());
+        layout::write_compact(json.raw(), &mut compact);
+        Ok(Self(compact))
+    }
+
+    pub(super) fn json(&self) -> Json<'_> {
+        Json::scanned(&self.0)
+    }
+
+    /// The model's and the tools' messages are always lists.
+    fn into_blocks(self) -> Self {
+        match self.0.first() {
+            Some(b'"') => Self([br#"[{"type":"text","text":"#, &self.0[..], b"}]"].concat()),
+            _ => self,
+        }
+    }
+}
+
+impl From<&str> for Content {
+    fn from(text: &str) -> Self {
+        Self(Value::from(text).to_string().into_bytes())
+    }
+}
+
+/// A message with the role `user`.
+#[derive(Debug, Clone)]
+pub struct Message {
+    /// What was said.
+    pub content: Content,
+    /// Who said it. In a direct chat the peer, unless this is set.
+    pub sender_id: Option<String>,
+    /// Their name, for display.
+    pub sender_name: Option<String>,
+    /// Whether the sender may give chat commands, if the runtime knows better than the
+    /// configuration's lists. `commands.allowFrom` overrules a yes.
+    pub authorized: Option<bool>,
+    /// A heartbeat, a cron job or a finished command made it, and no person. It is never a chat
+    /// command, causes no reset and does not keep the session alive.
+    pub automatic: bool,
+}
+
+impl Message {
+    /// From a person.
+    pub fn new(content: impl Into<Content>) -> Self {
+        Self {
+            content: content.into(),
+            sender_id: None,
+            sender_name: None,
+            authorized: None,
+            automatic: false,
+        }
+    }
+}
+
+/// The tokens of one call to a model.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Of the prompt, and not read from or written to a cache.
+    pub input: u32,
+    /// Of the answer.
+    pub output: u32,
+    /// Of the prompt, read from a cache.
+    pub cache_read: u32,
+    /// Of the prompt, written to a cache.
+    pub cache_write: u32,
+}
+
+/// A message with the role `assistant` or `toolResult`, in OpenClaw's shape.
+#[derive(Debug, Clone)]
+pub struct Reply(pub(super) Row);
+
+impl Reply {
+    /// What the model said. If that calls a tool, the run goes on; otherwise it has ended.
+    pub fn assistant(content: impl Into<Content>) -> Self {
+        Self::with_role("assistant", content.into())
+    }
+
+    /// What a tool returned to the call `call_id`.
+    pub fn tool_result(call_id: &str, tool_name: &str, content: impl Into<Content>) -> Self {
+        Self::with_role("toolResult", content.into())
+            .with("toolCallId", call_id)
+            .with("toolName", tool_name)
+    }
+
+    pub(super) fn with_role(role: &str, content: Content) -> Self {
+        let mut message = Row::default();
+        message.set("role", role);
+        message.set_json("content", content.into_blocks().json());
+        Self(message)
+    }
+
+    /// Names the model that answered.
+    pub fn with_model(self, provider: &str, model: &str) -> Self {
+        self.with("provider", provider).with("model", model)
+    }
+
+    /// Adds the usage, which goes into the row's counters.
+    pub fn with_usage(self, Usage { input, output, cache_read, cache_write }: Usage) -> Self {
+        self.with("usage", json!({"input": input, "output": output, "cacheRead": cache_read, "cacheWrite": cache_write}))
+    }
+
+    /// Sets any other member of the message, such as `stopReason`, `errorMessage` or `isError`.
+    pub fn with(mut self, member: &str, value: impl Into<Value>) -> Self {
+        self.0.set(member, value);
+        self
+    }
+
+    pub(super) fn is_tool_result(&self) -> bool {
+        self.0.get("role").is_some_and(|role| role.is_str("toolResult"))
+    }
+}

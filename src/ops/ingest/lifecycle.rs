@@ -1,0 +1,106 @@
+//! A row's three times, and what a new generation keeps of the old.
+
+use serde_json::Value;
+
+use crate::policy::ResetReason;
+use crate::session::clock::DAY_MS;
+use crate::session::{Row, Session};
+
+/// What people chose, as opposed to what a conversation piled up.
+#[rustfmt::skip]
+const KEPT: [&str; 13] = [
+    "label", "displayName", "category", "pinnedAt", "archivedAt", "groupActivation", "thinkingLevel",
+    "verboseLevel", "traceLevel", "reasoningLevel", "ttsAuto", "responseUsage", "usageFamilyKey",
+];
+#[rustfmt::skip]
+const LINEAGE: [&str; 8] = [
+    "spawnedBy", "spawnedWorkspaceDir", "spawnedCwd", "parentSessionKey", "forkedFromParent",
+    "spawnDepth", "subagentRole", "subagentControlScope",
+];
+/// An inbound message replaces these. A reset without one must not make the row forget its chat.
+#[rustfmt::skip]
+const CHAT: [&str; 12] = [
+    "chatType", "channel", "groupId", "subject", "origin", "route", "deliveryContext", "delivery",
+    "lastChannel", "lastTo", "lastAccountId", "lastThreadId",
+];
+const MODEL_CHOICE: [&str; 3] = ["providerOverride", "modelOverride", "modelOverrideSource"];
+const AUTH_CHOICE: [&str; 3] =
+    ["authProfileOverride", "authProfileOverrideSource", "authProfileOverrideCompactionCount"];
+
+/// When an event happened, and when it is being stored.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Moment {
+    pub at_ms: i64,
+    pub clock_ms: i64,
+}
+
+impl Moment {
+    /// The event's time, or that in `member` if a later event came first. A time far ahead of both
+    /// clocks is a mistake, which must not hold for years.
+    fn latest(self, row: &Row, member: &str) -> i64 {
+        let believable = self.at_ms..=self.at_ms.max(self.clock_ms) + DAY_MS;
+        row.number(member).filter(|stored| believable.contains(stored)).unwrap_or(self.at_ms)
+    }
+
+    /// When to judge freshness. At a late event's own time the row's times would lie in the
+    /// future, be ignored, and leave the session looking ancient.
+    pub fn for_freshness(self, row: &Row) -> i64 {
+        self.latest(row, "sessionStartedAt").max(self.latest(row, "lastInteractionAt"))
+    }
+
+    /// Moves the time in `member` forward, and never back.
+    pub fn advance(self, row: &mut Row, member: &str) {
+        row.set(member, self.latest(row, member));
+    }
+}
+
+pub(super) fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// Makes a row fit to be written to, be it new or an old one that lacks members.
+pub(super) fn begin(session: &mut Session, at_ms: i64) {
+    if session.session_id().is_none() {
+        session.row.set("sessionId", new_id());
+    }
+    // Without it, freshness goes by `updatedAt`, and every heartbeat would keep the session alive.
+    if session.row.number("sessionStartedAt").is_none_or(|started_ms| started_ms < 0) {
+        let started_ms = session.header_time_ms.or(session.updated_at_ms()).unwrap_or(at_ms);
+        session.row.set("sessionStartedAt", started_ms);
+    }
+}
+
+/// The session's next generation, which has no transcript yet. Queued notices stay behind.
+pub(super) fn renewed(old: &Session, reason: ResetReason, at_ms: i64) -> Session {
+    let is = |member: &str, word: &str| old.row.text(member).as_deref() == Some(word);
+    let is_unmarked_choice = old.row.get("modelOverrideSource").is_none()
+        && old.row.get("modelOverrideFallbackOriginModel").is_none();
+    let groups: [(&[&str], bool); 5] = [
+        (&KEPT, true),
+        (&CHAT, true),
+        (&LINEAGE, reason == ResetReason::Manual),
+        (&MODEL_CHOICE, is("modelOverrideSource", "user") || is_unmarked_choice),
+        (&AUTH_CHOICE, is("authProfileOverrideSource", "user")),
+    ];
+    let (mut row, session_id) = (Row::default(), new_id());
+    row.set("sessionId", session_id.as_str());
+    ["updatedAt", "sessionStartedAt", "lastInteractionAt"]
+        .iter()
+        .for_each(|member| row.set(member, at_ms));
+    for (member, value) in old.row.members() {
+        if groups.iter().any(|(members, kept)| *kept && members.contains(&&*member)) {
+            row.set_json(&member, value);
+        }
+    }
+
+    let earlier = old.row.get("usageFamilySessionIds").into_iter().flat_map(|ids| ids.items());
+    let mut family: Vec<_> = earlier.filter_map(|id| id.as_str()).collect();
+    family.extend(old.session_id().filter(|id| !family.contains(id)));
+    family.push(session_id.into());
+    row.set("usageFamilyKey", old.row.text("usageFamilyKey").as_deref().unwrap_or(&old.key));
+    row.set("usageFamilySessionIds", Value::from(family));
+    row.set("compactionCount", 0);
+    row.set("totalTokens", 0);
+    row.set("totalTokensFresh", true);
+    Session::new(&old.key, row)
+}

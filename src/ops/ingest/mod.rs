@@ -1,0 +1,266 @@
+//! The store of record: a runtime hands over [`Event`]s, and gets a [`Receipt`] for each once it is
+//! durable.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use clawstore::openclaw::Install;
+//! use clawstore::ops::ingest::{Body, Event, Ingest, Message, Reply, Usage};
+//! use clawstore::policy::Origin;
+//!
+//! # let state_dir = tempfile::tempdir()?;
+//! let ingest = Ingest::open(&Arc::new(Install::at(&state_dir)?))?;
+//!
+//! // The origin decides the session. The id makes it safe to send the event again.
+//! let hello = Event::new(Origin::direct("telegram", "123"), Message::new("Hello")).with_id("m1");
+//! let receipt = ingest.record(hello.clone())?;
+//! assert_eq!(receipt.session_key, "agent:main:main");
+//! assert!(ingest.record(hello)?.duplicate);
+//!
+//! let key = receipt.session_key.as_str();
+//! let usage = Usage { input: 12, output: 3, ..Usage::default() };
+//! let answer = ingest.record(Event::new(key, Reply::assistant("Hi!").with_usage(usage)))?;
+//! assert_eq!(answer.deliver_to.unwrap().channel, "telegram");
+//!
+//! let context = ingest.record(Event::new(key, Body::Context))?.context.unwrap();
+//! assert_eq!(context.len(), 2);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Threads share one [`Ingest`], and the events that they record at the same time share a commit.
+//!
+//! ```
+//! # use std::sync::Arc;
+//! # use clawstore::openclaw::Install;
+//! # use clawstore::ops::ingest::{Event, Ingest, Message};
+//! # use clawstore::policy::Origin;
+//! # let state_dir = tempfile::tempdir()?;
+//! let ingest = Ingest::open(&Arc::new(Install::at(&state_dir)?))?;
+//! std::thread::scope(|scope| {
+//!     for room in ["kitchen", "garden"] {
+//!         let event = Event::new(Origin::group("irc", room), Message::new("Hello"));
+//!         scope.spawn(|| ingest.record(event).unwrap());
+//!     }
+//! });
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod commands;
+mod context;
+mod delivery;
+mod event;
+mod fields;
+mod held;
+mod lifecycle;
+mod logs;
+mod notices;
+mod parse;
+mod patch;
+mod receipt;
+mod reports;
+mod request;
+mod run;
+mod turn;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use self::batch::Batch;
+pub use self::event::{Address, Body, Content, Event, Message, Reply, Usage};
+use self::held::Held;
+pub use self::patch::Patch;
+pub use self::receipt::{CommandOutcome, Delivery, Notice, Receipt};
+use self::request::{Request, Rules};
+use super::{Intent, Owner, Selection, Target};
+use crate::openclaw::Install;
+use crate::session::Findings;
+use crate::store::{Options, Pending};
+use crate::sync::locked;
+use crate::{Error, Result};
+
+/// Keeps a runtime's sessions by OpenClaw's rules, in the store of each event's agent.
+///
+/// The configuration is the one that the [`Install`] read. Every write first checks that OpenClaw
+/// has not taken the sessions back, and fails with [`Error::Refused`] if it has.
+pub struct Ingest {
+    rules: Arc<Rules>,
+    /// Set if one store takes the sessions of every agent.
+    only_store: Option<Selection>,
+    options: Options,
+    findings: Findings,
+    /// By agent. Agents can share a store.
+    stores: Mutex<HashMap<String, Arc<Held>>>,
+}
+
+/// The requests that go to one store, and the place of each among the answers.
+struct Share {
+    held: Arc<Held>,
+    places: Vec<usize>,
+    requests: Vec<Request>,
+}
+
+impl Ingest {
+    /// Opens an install, and creates the default agent's store if it has no sessions at all.
+    ///
+    /// Fails with [`Error::Refused`] while OpenClaw owns the sessions of any configured agent.
+    pub fn open(install: &Arc<Install>) -> Result<Self> {
+        Self::open_with(install, &Selection::Default, &Options::default(), &Findings::default())
+    }
+
+    /// Like [`Ingest::open`]. A `selection` of one agent makes that the default agent, and a path
+    /// makes that the store of every agent.
+    pub fn open_with(
+        install: &Arc<Install>,
+        selection: &Selection,
+        options: &Options,
+        findings: &Findings,
+    ) -> Result<Self> {
+        let select =
+            |selection| Target::select(install, selection, Intent::Change, options, findings);
+        let is_one =
+            matches!(selection, Selection::Agent(_) | Selection::AnyAgent(_) | Selection::Path(_));
+        let default_agent = match is_one {
+            true => select(selection)?.pop().map(|target| target.agent_id().to_owned()),
+            false => install.config().agents()?.default,
+        };
+        let routing =
+            default_agent.iter().fold(install.config().routing()?, |routing, agent_id| {
+                routing.with_default_agent(agent_id)
+            });
+        let ingest = Self {
+            rules: Arc::new(Rules::new(install, routing)?),
+            only_store: matches!(selection, Selection::Path(_)).then(|| selection.clone()),
+            options: options.clone(),
+            findings: findings.clone(),
+            stores: Mutex::default(),
+        };
+        for target in if is_one { Vec::new() } else { select(&Selection::Configured)? } {
+            if target.store()?.is_some() {
+                ingest.store_of(target.agent_id())?;
+            } else if let openclaw @ (Owner::NotMigrated | Owner::Running(_)) = target.owner()? {
+                return Err(openclaw.refusal());
+            }
+        }
+        default_agent.map(|agent_id| ingest.store_of(&agent_id)).transpose()?;
+        Ok(ingest)
+    }
+
+    /// Stores one event. When this returns `Ok`, the event survives a power cut.
+    pub fn record(&self, event: Event) -> Result<Receipt> {
+        self.record_all([event]).pop().unwrap_or_else(|| Err(unanswered()))
+    }
+
+    /// Stores events in order, with one commit for each store, and answers each. One that is
+    /// refused changes nothing and does not hinder the others.
+    ///
+    /// The events are held in memory and other writers wait for them: give a few thousand at most.
+    pub fn record_all(&self, events: impl IntoIterator<Item = Event>) -> Vec<Result<Receipt>> {
+        let (mut answers, mut shares) = (Vec::new(), Vec::<Share>::new());
+        for event in events {
+            let prepared = self
+                .rules
+                .prepare(event)
+                .and_then(|request| Ok((self.store_of(&request.route.agent_id)?, request)));
+            let answer = match prepared {
+                Ok((held, request)) if matches!(request.event.body, Body::Context) => {
+                    self.commit(std::mem::take(&mut shares), &mut answers);
+                    held.confirm(std::slice::from_ref(&request))
+                        .and_then(|()| context::read(&held.store.snapshot()?, &request))
+                }
+                Ok((held, request)) => {
+                    let index = shares
+                        .iter()
+                        .position(|share| Arc::ptr_eq(&share.held, &held))
+                        .unwrap_or_else(|| {
+                            shares.push(Share { held, places: Vec::new(), requests: Vec::new() });
+                            shares.len() - 1
+                        });
+                    shares[index].places.push(answers.len());
+                    shares[index].requests.push(request);
+                    Err(unanswered())
+                }
+                Err(refusal) => Err(refusal),
+            };
+            answers.push(answer);
+        }
+        self.commit(shares, &mut answers);
+        answers
+    }
+
+    /// Closes the stores until the next event. A purge waits for every process to do so.
+    pub fn release(&self) {
+        let stores = std::mem::take(&mut *locked(&self.stores));
+        drop(stores);
+    }
+
+    fn commit(&self, shares: Vec<Share>, answers: &mut [Result<Receipt>]) {
+        let submitted: Vec<_> = (shares.into_iter())
+            .map(|Share { held, places, requests }| (self.submit(&held, requests), places, held))
+            .collect();
+        for (pending, places, _held) in submitted {
+            match pending.and_then(Pending::wait) {
+                Ok(receipts) => places
+                    .into_iter()
+                    .zip(receipts)
+                    .for_each(|(place, receipt)| answers[place] = receipt),
+                Err(failure) => {
+                    places.into_iter().for_each(|place| answers[place] = Err(failure.clone()))
+                }
+            }
+        }
+    }
+
+    fn submit(&self, held: &Held, requests: Vec<Request>) -> Result<Pending<Vec<Result<Receipt>>>> {
+        held.confirm(&requests)?;
+        let rules = Arc::clone(&self.rules);
+        held.store.submit(move |txn| {
+            let mut batch = Batch::new(txn, &rules);
+            let receipts =
+                requests.into_iter().map(|request| batch.add(&request)).collect::<Result<_>>()?;
+            batch.flush()?;
+            Ok(receipts)
+        })
+    }
+
+    fn store_of(&self, agent_id: &str) -> Result<Arc<Held>> {
+        let mut stores = locked(&self.stores);
+        if let Some(held) = stores.get(agent_id) {
+            return Ok(Arc::clone(held));
+        }
+        let selection = self.only_store.clone().unwrap_or_else(|| {
+            match self.rules.routing.is_configured(agent_id) {
+                true => Selection::Agent(agent_id.to_owned()),
+                false => Selection::AnyAgent(agent_id.to_owned()),
+            }
+        });
+        let targets = Target::select(
+            &self.rules.install,
+            &selection,
+            Intent::Change,
+            &self.options,
+            &self.findings,
+        )?;
+        let target = targets
+            .into_iter()
+            .next()
+            .ok_or_else(|| Error::NotFound(format!("there is no agent {agent_id}")))?;
+        let held = match stores.values().find(|held| held.store.dir() == target.store_dir()) {
+            Some(shared) => Arc::clone(shared),
+            None => Arc::new(Held::open(target)?),
+        };
+        stores.insert(agent_id.to_owned(), Arc::clone(&held));
+        Ok(held)
+    }
+}
+
+/// Holds an event's place among the answers until its commit has ended.
+fn unanswered() -> Error {
+    Error::Invalid(String::new())
+}
+
+impl std::fmt::Debug for Ingest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Ingest").field(&self.rules.install.state_dir()).finish()
+    }
+}

@@ -1,0 +1,152 @@
+//! Events as JSON. `docs/embedding.md` is the reference.
+
+use super::fields::{self, Fields};
+use super::{Address, Body, Content, Event, Message, Patch, Reply};
+use crate::policy::{Origin, Peer, PeerKind};
+use crate::session::{Json, Row};
+use crate::{Error, Result};
+
+const TYPES: &str = "one of message, assistant, toolResult, notice, cron, hook, trajectory, patch, reset and context";
+const ORIGIN_MEMBERS: &str =
+    "channel, accountId, peer, parentPeer, guildId, teamId, memberRoleIds, threadId and topicId";
+
+impl Event {
+    /// Reads one event of `clawstore ingest`.
+    ///
+    /// ```
+    /// use clawstore::ops::ingest::{Body, Event};
+    ///
+    /// let event = Event::parse(br#"{"type":"notice","sessionKey":"main","text":"Backup done"}"#)?;
+    /// assert!(matches!(event.body, Body::Notice(text) if text == "Backup done"));
+    /// # Ok::<(), clawstore::Error>(())
+    /// ```
+    pub fn parse(line: &[u8]) -> Result<Self> {
+        let mut fields = Fields::of_line(line)?;
+        let kind = fields.required_id("type")?;
+        let (id, session_id) = (fields.id("id")?, fields.id("sessionId")?);
+        let at_ms = fields.read("at", "a time in milliseconds since 1970", Json::as_i64)?;
+        let agent_id = fields.id("agentId")?;
+        let to = match kind.as_str() {
+            "cron" => Address::Cron {
+                agent_id,
+                job_id: fields.required_id("jobId")?,
+                run_id: fields.id("runId")?,
+            },
+            "hook" => Address::Hook { agent_id, hook_id: fields.id("hookId")? },
+            _ => address(&mut fields, agent_id)?,
+        };
+        // In a transcript all three are of the type `message`, so they may be sent that way too.
+        let role = fields.id("role")?.filter(|role| kind == "message" && role != "user");
+        let body = match role.as_deref().unwrap_or(&kind) {
+            role @ ("assistant" | "toolResult") => reply(role, fields)?.into(),
+            _ if role.is_some() => {
+                return Err(fields.must_be("role", "user, assistant or toolResult"));
+            }
+            "message" | "cron" | "hook" => message(&mut fields)?.into(),
+            "notice" => {
+                let text = fields.read("text", "a string", Json::as_str)?;
+                Body::Notice(text.ok_or_else(|| fields.must_be("text", "given"))?.into_owned())
+            }
+            "trajectory" => {
+                let event =
+                    fields.read("event", "an object", |event| Row::parse(event.raw()).ok())?;
+                Body::Trajectory(event.ok_or_else(|| fields.must_be("event", "given"))?)
+            }
+            "patch" => fields
+                .rest()
+                .try_fold(Patch::default(), |patch, (name, value)| patch.with_json(&name, value))?
+                .into(),
+            "reset" => Body::Reset,
+            "context" => Body::Context,
+            _ => return Err(fields.must_be("type", TYPES)),
+        };
+        Ok(Self { to, body, id, at_ms, session_id })
+    }
+}
+
+impl Address {
+    /// Reads one line of `clawstore route`: an origin, or an `agentId` and a `requestKey`.
+    pub fn parse(line: &[u8]) -> Result<Self> {
+        origin_or_key(Fields::of_line(line)?)
+    }
+}
+
+fn address(fields: &mut Fields<'_>, agent_id: Option<String>) -> Result<Address> {
+    match (fields.object("origin")?, key(fields, "sessionKey")?) {
+        (Some(origin), None) if agent_id.is_none() => origin_or_key(origin),
+        (Some(_), None) => Err(Error::Invalid(
+            "agentId goes with sessionKey; bindings choose the agent of an origin".into(),
+        )),
+        (None, Some(key)) => Ok(Address::Key { agent_id, key }),
+        _ => Err(Error::Invalid("give either origin or sessionKey".into())),
+    }
+}
+
+fn key(fields: &mut Fields<'_>, name: &str) -> Result<Option<String>> {
+    Ok(fields.read(name, "a string", Json::as_str)?.map(Into::into))
+}
+
+fn origin_or_key(mut fields: Fields<'_>) -> Result<Address> {
+    if let Some(key) = key(&mut fields, "requestKey")? {
+        let agent_id = fields.id("agentId")?;
+        return fields
+            .refuse_rest("only agentId beside requestKey")
+            .map(|()| Address::Key { agent_id, key });
+    }
+    let roles = |list: Json<'_>| {
+        list.raw().starts_with(b"[").then(|| list.items().map(fields::id).collect())?
+    };
+    let origin = Origin {
+        channel: fields.required_id("channel")?,
+        account_id: fields.id("accountId")?,
+        peer: fields.object("peer")?.map(peer).transpose()?,
+        parent_peer: fields.object("parentPeer")?.map(peer).transpose()?,
+        guild_id: fields.id("guildId")?,
+        team_id: fields.id("teamId")?,
+        member_role_ids: fields.read("memberRoleIds", "a list of ids", roles)?.unwrap_or_default(),
+        thread_id: fields.id("threadId")?,
+        topic_id: fields.id("topicId")?,
+    };
+    fields.refuse_rest(ORIGIN_MEMBERS).map(|()| origin.into())
+}
+
+fn peer(mut fields: Fields<'_>) -> Result<Peer> {
+    let kind = fields.id("kind")?.as_deref().and_then(PeerKind::parse);
+    let kind = kind.ok_or_else(|| fields.must_be("kind", "direct, group or channel"))?;
+    let id = fields.id("id")?.unwrap_or_default();
+    fields.refuse_rest("kind and id").map(|()| Peer { kind, id })
+}
+
+fn content(fields: &mut Fields<'_>) -> Result<Content> {
+    match (fields.take("text"), fields.take("content")) {
+        (Some(json), None) | (None, Some(json)) => Content::from_json(json),
+        _ => Err(Error::Invalid("give either text or content".into())),
+    }
+}
+
+fn message(fields: &mut Fields<'_>) -> Result<Message> {
+    let is_automatic = |trigger: Json<'_>| match &*trigger.as_str()? {
+        "user" => Some(false),
+        "heartbeat" | "cron" | "exec" => Some(true),
+        _ => None,
+    };
+    Ok(Message {
+        content: content(fields)?,
+        sender_id: fields.id("senderId")?,
+        sender_name: fields.id("senderName")?,
+        authorized: fields.flag("authorized")?,
+        automatic: fields
+            .read("trigger", "user, heartbeat, cron or exec", is_automatic)?
+            .unwrap_or(false),
+    })
+}
+
+/// Whatever else the event holds is part of the message.
+fn reply(role: &str, mut fields: Fields<'_>) -> Result<Reply> {
+    let mut reply = Reply::with_role(role, content(&mut fields)?);
+    fields
+        .rest()
+        .filter(|(_, value)| !value.is_null())
+        .for_each(|(name, value)| reply.0.set_json(&name, value));
+    Ok(reply)
+}
