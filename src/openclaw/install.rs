@@ -1,10 +1,12 @@
 //! Finds an install's state directory, configuration and agents, as OpenClaw does.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::config::MAX_FILE_BYTES;
 use super::{Config, Environment, Location};
 use crate::error::IoContext;
 use crate::session::key;
@@ -47,11 +49,8 @@ impl Install {
         let config_path = env.path("OPENCLAW_CONFIG_PATH").unwrap_or_else(by_default);
         // A variable that stays unset is reported by the setting that needs it.
         if let Ok(file) = platform::open_to_read(&state_dir.join(".env")) {
-            for (name, value) in
-                dotenvy::from_read_iter(DecodeReaderBytesBuilder::new().build(file))
-                    .take(10_000)
-                    .flatten()
-            {
+            let text = DecodeReaderBytesBuilder::new().build(file).take(MAX_FILE_BYTES);
+            for (name, value) in dotenvy::from_read_iter(text).take(10_000).flatten() {
                 env.set_if_absent(&name, &value);
             }
         }

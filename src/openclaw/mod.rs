@@ -16,6 +16,7 @@ mod secret;
 mod source;
 mod sqlite;
 mod stamp;
+mod zstd;
 
 pub use config::{Agents, Config, Model};
 pub use environment::Environment;

@@ -11,6 +11,9 @@ use crate::session::{CHUNK_BYTES, Chunk, Json, MAX_RECORD_BYTES};
 /// Failed attempts on one line may scan it this many times over. Real damage needs about ten.
 const MAX_SCANS_PER_LINE: usize = 64;
 
+/// One file's flaws are reported singly up to this many, and then only counted.
+pub(super) const MAX_FLAWS_PER_FILE: usize = 1000;
+
 /// Something that a reader should be told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Flaw {
@@ -24,6 +27,8 @@ pub(super) enum Flaw {
     Glued,
     /// A string held a raw control character, which was escaped.
     ControlCharacter,
+    /// This many more flaws follow, past [`MAX_FLAWS_PER_FILE`].
+    More(u64),
 }
 
 pub(super) struct Salvage<R> {
@@ -94,7 +99,7 @@ impl<R: BufRead> Salvage<R> {
             self.end_record();
         } else {
             if text.len() > MAX_RECORD_BYTES && !continued {
-                self.flaws.push((at, Flaw::TooLong));
+                self.note(at, Flaw::TooLong);
             }
             let rest = self.data[..start].to_vec();
             let line = std::mem::replace(&mut self.data, rest);
@@ -124,14 +129,14 @@ impl<R: BufRead> Salvage<R> {
             }
             self.set_aside(&line[done..found.start], at + done as u64);
             if record != line[found.clone()] {
-                self.flaws.push((at + found.start as u64, Flaw::ControlCharacter));
+                self.note(at + found.start as u64, Flaw::ControlCharacter);
             }
             self.data.append(&mut record);
             self.end_record();
             (done, kept) = (found.end, kept + 1);
         }
         if kept > 1 {
-            self.flaws.push((at, Flaw::Glued));
+            self.note(at, Flaw::Glued);
         }
         let (rest, rest_at) = (&line[done..], at + done as u64);
         if !line.ends_with(b"\n") && !self.mid_line && !rest.trim_ascii().is_empty() {
@@ -147,9 +152,9 @@ impl<R: BufRead> Salvage<R> {
         }
         let len = bytes.len() as u64;
         match self.flaws.last_mut() {
-            _ if self.unfinished_at.is_some() => self.flaws.push((at, Flaw::Unfinished(len))),
+            _ if self.unfinished_at.is_some() => self.note(at, Flaw::Unfinished(len)),
             Some((start, Flaw::Garbage(so_far))) if *start + *so_far == at => *so_far += len,
-            _ => self.flaws.push((at, Flaw::Garbage(len))),
+            _ => self.note(at, Flaw::Garbage(len)),
         }
         for (index, piece) in bytes.chunks(CHUNK_BYTES).enumerate() {
             let piece_at = at + (index * CHUNK_BYTES) as u64;
@@ -160,6 +165,14 @@ impl<R: BufRead> Salvage<R> {
                 self.garbage.0 = piece_at;
             }
             self.garbage.1.extend_from_slice(piece);
+        }
+    }
+
+    fn note(&mut self, at: u64, flaw: Flaw) {
+        let is_full = self.flaws.len() >= MAX_FLAWS_PER_FILE;
+        match self.flaws.last_mut() {
+            Some((_, Flaw::More(count))) => *count += 1,
+            _ => self.flaws.push((at, if is_full { Flaw::More(1) } else { flaw })),
         }
     }
 

@@ -2,14 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::import::{self, HealthCheck, Mode, RowCheck, Tally};
+use super::import::{self, Mode, Tally, rehearse};
 use super::target::retrying;
 use super::{ByteCounts, Progress, Target};
-use crate::openclaw::{Location, Source, SourceLog};
-use crate::session::{
-    Chunk, Detail, Facts, Findings, Log, LogKind, Sessions, Severity, SourceFormat, records,
-};
-use crate::store::{PackedSession, Snapshot};
+use crate::openclaw::{Location, Source};
+use crate::session::{Findings, Log, LogKind, Sessions, Severity, SourceFormat};
+use crate::store::Snapshot;
 use crate::{Error, Result};
 
 /// What a target holds, and what a migration copied or would copy.
@@ -150,55 +148,4 @@ impl Target {
             self.findings.add(Severity::Info, "openclaw_running", &process.lock, message);
         }
     }
-}
-
-/// Goes through the source as a migration would, and stores nothing.
-fn rehearse(source: &Source, snapshot: Option<&Snapshot>, findings: &Findings) -> Result<Tally> {
-    let (mut tally, mut rows) = (Tally::default(), RowCheck::default());
-    source.scan(Detail::Whole, &mut |session| {
-        rows.push(source, &session, findings);
-        let known = snapshot.map(|snapshot| snapshot.seen_row(&session.key)).transpose()?.flatten();
-        let is_new = known.map(|seen| seen.digest) != Some(PackedSession::new(&session)?.digest());
-        tally.count_row(&session);
-        if is_new {
-            tally.count_copied_row(session.row.as_bytes().len() as u64);
-        }
-        Ok(())
-    })?;
-    rows.report(source, findings);
-    for found in source.source_logs()? {
-        let seen =
-            snapshot.map(|snapshot| snapshot.seen_log(&found.log.name)).transpose()?.flatten();
-        let is_new = seen.is_none_or(|seen| seen.version != Some(found.version));
-        tally.whole.extend(seen.is_none().then(|| found.log.name.clone()));
-        match examine(source, found, is_new.then_some(&mut tally), findings) {
-            Err(changed @ Error::SourceChanged { .. }) => return Err(changed),
-            Err(error) => import::report_unreadable(findings, found, &error),
-            Ok(()) => {}
-        }
-    }
-    Ok(tally)
-}
-
-fn examine(
-    source: &Source,
-    found: &SourceLog,
-    mut tally: Option<&mut Tally>,
-    findings: &Findings,
-) -> Result<()> {
-    let Some(log) = source.describe(found)? else { return Ok(()) };
-    let mut health = HealthCheck::default();
-    for chunk in source.read(&log.name)? {
-        let chunk = chunk?;
-        let (Chunk::Data(bytes) | Chunk::Quarantine { bytes, .. }) = &chunk;
-        let is_data = matches!(chunk, Chunk::Data(_));
-        tally.iter_mut().for_each(|tally| tally.count(found, bytes.len(), !is_data));
-        if is_data && log.kind().is_conversation() {
-            health.push(records(bytes).map(Facts::of));
-        }
-    }
-    if log.kind().is_conversation() {
-        health.report(found, &log, findings);
-    }
-    Ok(())
 }

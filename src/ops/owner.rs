@@ -60,7 +60,10 @@ impl Target {
                 Ok(if source.exists() { Owner::NotMigrated } else { Owner::Store })
             }
             super::View::Store(snapshot) => {
-                let written = snapshot.source_state()?.written_since
+                let state = snapshot.source_state()?;
+                // A source that could not be caught up with may hold anything.
+                let is_behind = state.fingerprint != Some(location.fingerprint()?);
+                let written = (state.written_since || is_behind)
                     && Source::open(location, &Findings::default())?.exists();
                 Ok(if written { Owner::WrittenSinceMigration } else { Owner::Store })
             }

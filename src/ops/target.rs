@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::import::{self, Mode};
 use crate::openclaw::{Install, Location, Source};
-use crate::session::{Bookmark, Detail, Findings, LogName, Sessions};
+use crate::session::{Bookmark, Detail, Findings, LogName, Sessions, Severity};
 use crate::store::{Options, OverlayDisk, Snapshot, Store, is_unwritable};
 use crate::{Error, Result};
 
@@ -153,6 +153,14 @@ impl Target {
             }
         };
         match self.catch_up(location, &store, scope) {
+            Err(error) if import::lies_with_source(&error, &store) => {
+                let message = format!(
+                    "{}; this answer is from the store, and lacks whatever OpenClaw has written since it was last read",
+                    error.with_causes()
+                );
+                self.findings.add(Severity::Error, "source_unreadable", location.index(), message);
+                of_store(&store)
+            }
             Err(error) if is_unwritable(&error) => {
                 tracing::debug!(%error, "catching up in memory");
                 let disk = Arc::new(OverlayDisk::new(Arc::clone(&self.options.disk)));

@@ -40,7 +40,10 @@ impl Facts {
 
     fn take_message(&mut self, message: Message<'_>) {
         self.answers = message.answers().map(|id| hash_of(&id));
-        self.calls = message.calls().filter_map(|call| Some(hash_of(&call.id()?))).collect();
+        // Looking for the word is many times faster than going through the content's parts.
+        if memchr::memmem::find(message.0.raw(), br#""toolCall""#).is_some() {
+            self.calls = message.calls().filter_map(|call| Some(hash_of(&call.id()?))).collect();
+        }
         if !self.calls.is_empty() && message.was_cut_short() {
             self.calls.clear();
         }

@@ -10,6 +10,8 @@ use super::clock;
 const MAX_NAME_BYTES: usize = 255;
 /// Leaves room for any suffix that is added to a stem.
 const MAX_NEW_STEM_BYTES: usize = 200;
+/// How the names of locks and of archives that are still being written end.
+const TEMPORARY: [&str; 4] = [".tmp", ".lock", ".stage", ".jsonl-stage"];
 const SKILLS_PROMPTS: &str = "skills-prompts/sha256/";
 
 /// Why a transcript was put aside.
@@ -189,7 +191,7 @@ fn split(name: &str) -> Option<(&str, LogKind)> {
     }
     if let Some((stem, suffix)) = name.split_once(".jsonl.") {
         let reason = match suffix.split(['.', '-']).next()? {
-            _ if suffix.ends_with(".tmp") || suffix.ends_with(".lock") => return None,
+            _ if TEMPORARY.iter().any(|end| suffix.ends_with(end)) => return None,
             "lock" | "tmp" => return None,
             _ if stem.ends_with(".trajectory") => return Some((stem, LogKind::Trajectory)),
             "reset" => ArchiveReason::Reset,
@@ -233,9 +235,15 @@ mod tests {
 
     #[test]
     fn other_files_and_paths_are_no_logs() {
-        for name in
-            ["s.jsonl.lock", "s.jsonl.compact.u.tmp", "notes.txt", "../s.jsonl", "a\\s.jsonl"]
-        {
+        for name in [
+            "s.jsonl.lock",
+            "s.jsonl.compact.u.tmp",
+            "s.jsonl.deleted.2026-01-02T03-04-05Z.00ff.zst.u.stage",
+            "s.jsonl.deleted.2026-01-02T03-04-05Z.00ff.u.jsonl-stage",
+            "notes.txt",
+            "../s.jsonl",
+            "a\\s.jsonl",
+        ] {
             assert_eq!(LogName::parse(name), None, "{name}");
         }
     }

@@ -128,9 +128,9 @@ impl Config {
         let from_catalogue = || {
             let models =
                 self.get_lenient("models.providers")?[&model.provider]["models"].as_array()?;
-            models.iter().find(|entry| entry["id"] == model.id)?["contextWindow"].as_i64()
+            models.iter().find(|entry| entry["id"] == model.id)?["contextWindow"].as_f64()
         };
-        let configured = self.agent_setting(agent_id, "contextTokens").and_then(Value::as_i64);
-        configured.or_else(from_catalogue).unwrap_or(BUILT_IN_CONTEXT_TOKENS)
+        let configured = self.agent_setting(agent_id, "contextTokens").and_then(Value::as_f64);
+        configured.or_else(from_catalogue).map_or(BUILT_IN_CONTEXT_TOKENS, |tokens| tokens as i64)
     }
 }

@@ -12,12 +12,12 @@ use crate::openclaw::Environment;
 use crate::{Error, Result, platform};
 
 const INCLUDE: &str = "$include";
-const MAX_FILE_BYTES: u64 = 2 << 20;
+pub(in crate::openclaw) const MAX_FILE_BYTES: u64 = 2 << 20;
 const MAX_NESTING: usize = 64;
 const MAX_INCLUDE_DEPTH: usize = 10;
 /// Lists of includes multiply, so depth alone does not bound the work.
 const MAX_INCLUDES: usize = 1000;
-const MAX_TOTAL_BYTES: usize = 16 << 20;
+pub(super) const MAX_TOTAL_BYTES: usize = 16 << 20;
 
 pub(super) fn with_includes(path: &Path, env: &Environment) -> (Value, Vec<Flaw>) {
     let extra_roots = std::env::split_paths(env.get("OPENCLAW_INCLUDE_ROOTS").unwrap_or_default());
@@ -58,22 +58,24 @@ struct Loader {
 impl Loader {
     fn file(&mut self, path: &Path, depth: usize) -> Result<Value> {
         let file = platform::open_to_read(path).at("open", path)?;
-        let mut text = String::new();
+        let mut bytes = Vec::new();
         let mut decoded = DecodeReaderBytesBuilder::new().build(file).take(MAX_FILE_BYTES + 1);
-        decoded.read_to_string(&mut text).at("read", path)?;
-        self.total_bytes += text.len();
-        if text.len() as u64 > MAX_FILE_BYTES {
+        decoded.read_to_end(&mut bytes).at("read", path)?;
+        self.total_bytes += bytes.len();
+        if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(Error::unreadable(
                 path,
                 format!("it is larger than {MAX_FILE_BYTES} bytes"),
             ));
         }
-        if depth + nesting(text.as_bytes()) > MAX_NESTING {
+        if depth + nesting(&bytes) > MAX_NESTING {
             return Err(Error::unreadable(
                 path,
                 format!("it is nested more than {MAX_NESTING} deep"),
             ));
         }
+        // As in OpenClaw, a name or a comment in an older encoding does not cost the file.
+        let text = String::from_utf8_lossy(&bytes);
         let mut value = json5::from_str(&text).map_err(|cause| Error::unreadable(path, cause))?;
         self.files.push(path.canonicalize().at("find", path)?);
         self.resolve(&mut value, path, depth);

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 pub use self::agents::{Agents, Model};
+pub(super) use self::load::MAX_FILE_BYTES;
 use super::Environment;
 use crate::{Error, Result};
 

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Flaw;
+use super::load::MAX_TOTAL_BYTES;
 use crate::Error;
 use crate::openclaw::Environment;
 
@@ -13,49 +14,71 @@ pub(super) fn substitute(root: &mut Value, env: &mut Environment, flaws: &mut Ve
             env.set_if_absent(name, value);
         }
     }
-    walk(root, env, &mut Vec::new(), flaws);
+    Walk { env, at: Vec::new(), flaws, added_bytes: 0 }.value(root);
 }
 
-fn walk(value: &mut Value, env: &Environment, at: &mut Vec<String>, flaws: &mut Vec<Flaw>) {
-    match value {
-        Value::String(text) => match expand(text, env) {
-            Ok(expanded) => *text = expanded,
-            Err(name) => {
-                let error = Error::setting(at.join("."), format!("the variable {name} is not set"));
-                flaws.push(Flaw { at: at.clone(), error });
-            }
-        },
-        Value::Array(items) => items.iter_mut().for_each(|item| walk(item, env, at, flaws)),
-        Value::Object(members) => {
-            for (name, member) in members {
-                at.push(name.clone());
-                walk(member, env, at, flaws);
-                at.pop();
-            }
-        }
-        _ => {}
-    }
+struct Walk<'a> {
+    env: &'a Environment,
+    at: Vec<String>,
+    flaws: &'a mut Vec<Flaw>,
+    /// A long value that is named many times must not fill the memory.
+    added_bytes: usize,
 }
 
-/// Only upper-case names count, and `$${NAME}` stands for `${NAME}`. Fails with an unset name.
-fn expand<'t>(mut text: &'t str, env: &Environment) -> Result<String, &'t str> {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("${") {
-        let name_bytes = rest
-            .bytes()
-            .take_while(|&b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_')
-            .count();
-        let (name, after) = rest.split_at(name_bytes);
-        expanded.push_str(before);
-        text = rest;
-        match after.strip_prefix('}').filter(|_| name.starts_with(|c: char| !c.is_ascii_digit())) {
-            None => expanded.push_str("${"),
-            Some(_) if before.ends_with('$') => expanded.push('{'),
-            Some(after) => {
-                expanded.push_str(env.get(name).ok_or(name)?);
-                text = after;
+impl Walk<'_> {
+    fn value(&mut self, value: &mut Value) {
+        match value {
+            Value::String(text) => match self.expand(text) {
+                Ok(expanded) => *text = expanded,
+                Err(why) => {
+                    let error = Error::setting(self.at.join("."), why);
+                    self.flaws.push(Flaw { at: self.at.clone(), error });
+                }
+            },
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(members) => {
+                for (name, member) in members {
+                    self.at.push(name.clone());
+                    self.value(member);
+                    self.at.pop();
+                }
             }
+            _ => {}
         }
     }
-    Ok(expanded + text)
+
+    /// Only upper-case names count, and `$${NAME}` stands for `${NAME}`.
+    fn expand(&mut self, mut text: &str) -> Result<String, String> {
+        let mut expanded = String::new();
+        while let Some((before, rest)) = text.split_once("${") {
+            let name_bytes = rest
+                .bytes()
+                .take_while(|&b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_')
+                .count();
+            let (name, after) = rest.split_at(name_bytes);
+            expanded.push_str(before);
+            text = rest;
+            match after
+                .strip_prefix('}')
+                .filter(|_| name.starts_with(|c: char| !c.is_ascii_digit()))
+            {
+                None => expanded.push_str("${"),
+                Some(_) if before.ends_with('$') => expanded.push('{'),
+                Some(after) => {
+                    expanded.push_str(self.variable(name)?);
+                    text = after;
+                }
+            }
+        }
+        Ok(expanded + text)
+    }
+
+    fn variable(&mut self, name: &str) -> Result<&str, String> {
+        let value = self.env.get(name).ok_or_else(|| format!("the variable {name} is not set"))?;
+        if self.added_bytes + value.len() > MAX_TOTAL_BYTES {
+            return Err(format!("variables add more than {MAX_TOTAL_BYTES} bytes in all"));
+        }
+        self.added_bytes += value.len();
+        Ok(value)
+    }
 }

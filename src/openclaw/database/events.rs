@@ -60,17 +60,14 @@ impl AgentDatabase {
     /// The events since `position`, which may come from an earlier snapshot. `None` if anything
     /// but an append has happened since, such as a trim, a rewrite or a move to cold storage.
     pub fn read_after(&self, log: &DatabaseLog, position: [u64; 4]) -> Result<Option<Events<'_>>> {
-        let ([epoch, ..], [_, _, last_seq, _]) = (log.version, position.map(u64::cast_signed));
-        let as_it_was = match self.table_of(log) {
-            Some((table, id)) => version(epoch, &table.summary(&self.sqlite, id, last_seq)?),
-            None => log.version,
-        };
+        let [_, _, last_seq, _] = position.map(u64::cast_signed);
+        let as_it_was = version(log.epoch, &self.summary(log, last_seq)?);
         (as_it_was == position)
             .then(|| self.events(log, Box::new(iter::empty()), last_seq))
             .transpose()
     }
 
-    fn table_of<'a>(&self, log: &'a DatabaseLog) -> Option<(&EventTable, &'a [u8])> {
+    pub(super) fn table_of<'a>(&self, log: &'a DatabaseLog) -> Option<(&EventTable, &'a [u8])> {
         match &log.origin {
             Origin::Transcript { session_id, .. } => Some((&self.tables.transcripts, session_id)),
             Origin::Trajectory { session_id } => {
@@ -111,7 +108,7 @@ impl AgentDatabase {
         Ok(Events {
             database: self,
             stream: Some(stream),
-            version: log.version,
+            version: self.extent(log)?.version,
             is_complete: false,
         })
     }

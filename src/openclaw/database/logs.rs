@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use super::event_table::Summary;
 use super::packed::file_in;
@@ -18,14 +19,26 @@ pub(crate) struct DatabaseLog {
     pub name: LogName,
     pub key: Option<String>,
     pub session_id: String,
+    /// The files that it reads or duplicates, whether or not they exist.
+    pub files: Vec<PathBuf>,
+    pub(super) origin: Origin,
+    /// Changes with everything that a summary of its events does not show.
+    pub(super) epoch: u64,
+    /// According to its window.
+    touched_at_ms: Option<i64>,
+    /// The time and size of its cold part or its blob.
+    packed: (Option<i64>, u64),
+    extent: OnceLock<Result<Extent>>,
+}
+
+/// What takes a look at a log's events, and a listing of rows does without.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Extent {
     pub modified_at_ms: i64,
     /// A rough estimate.
     pub size_bytes: u64,
     /// Changes when the content does, and sometimes when only its storage does.
     pub version: [u64; 4],
-    /// The files that it reads or duplicates, whether or not they exist.
-    pub files: Vec<PathBuf>,
-    pub(super) origin: Origin,
 }
 
 #[derive(Debug, Clone)]
@@ -35,7 +48,6 @@ pub(super) enum Origin {
     Archive { rowid: i64 },
 }
 
-/// `epoch` changes with everything that the summary does not show.
 pub(super) fn version(epoch: u64, summary: &Summary) -> [u64; 4] {
     let (first_seq, last_seq) = summary.first_and_last_seq.unwrap_or((i64::MIN, i64::MIN));
     [epoch, first_seq.cast_unsigned(), last_seq.cast_unsigned(), summary.checksum.into()]
@@ -66,15 +78,17 @@ impl AgentDatabase {
             if generation.has_events || generation.cold_rowid.is_some() {
                 logs.push(self.transcript_log(&session_id, &generation)?);
             }
-            if let Some(table) = &self.tables.trajectories
-                && generation.has_trajectory
-            {
+            if generation.has_trajectory {
+                let origin = Origin::Trajectory { session_id: session_id.clone() };
+                let log = table_log(&session_id, &generation, origin);
                 // Only a migration of the schema rewrites these events in place.
                 let epoch = self.schema_version().into();
-                let summary = table.summary(&self.sqlite, &session_id, i64::MAX)?;
-                let origin = Origin::Trajectory { session_id: session_id.clone() };
-                let log = table_log(&session_id, &generation, epoch, &summary, origin);
-                logs.push(DatabaseLog { name: log.name.trajectory(), ..log });
+                logs.push(DatabaseLog {
+                    name: log.name.trajectory(),
+                    epoch,
+                    touched_at_ms: None,
+                    ..log
+                });
             }
         }
         if let Some(archives) = &self.tables.archives {
@@ -139,22 +153,42 @@ impl AgentDatabase {
     }
 
     fn transcript_log(&self, session_id: &[u8], generation: &Generation) -> Result<DatabaseLog> {
-        let mut summary = self.tables.transcripts.summary(&self.sqlite, session_id, i64::MAX)?;
-        summary.modified_at_ms = generation.modified_at_ms.or(summary.modified_at_ms);
-        let (cold_rowid, mut files) = (generation.cold_rowid, Vec::new());
+        let cold_rowid = generation.cold_rowid;
+        let origin = Origin::Transcript { session_id: session_id.to_owned(), cold_rowid };
+        let mut log = table_log(session_id, generation, origin);
         if let Some((cold, rowid)) = self.tables.cold.as_ref().zip(cold_rowid) {
             let row = self.sqlite.rows(&cold.packs.table).get(rowid)?;
-            files.extend(file_in(
+            log.files.extend(file_in(
                 &self.cold_folder(),
                 &row.text(cold.packs.name)?.unwrap_or_default(),
             ));
-            summary.estimated_bytes += row.integer(cold.size_bytes)?.unwrap_or(0).unsigned_abs();
-            summary.modified_at_ms =
-                summary.modified_at_ms.or(row.integer(cold.packs.packed_at_ms)?);
+            let size_bytes = row.integer(cold.size_bytes)?.unwrap_or(0).unsigned_abs();
+            log.packed = (row.integer(cold.packs.packed_at_ms)?, size_bytes);
         }
-        let origin = Origin::Transcript { session_id: session_id.to_owned(), cold_rowid };
-        let log = table_log(session_id, generation, generation.epoch, &summary, origin);
-        Ok(DatabaseLog { files, ..log })
+        Ok(log)
+    }
+
+    pub fn extent(&self, log: &DatabaseLog) -> Result<Extent> {
+        let measure = || {
+            let (summary, (packed_at_ms, packed_bytes)) =
+                (self.summary(log, i64::MAX)?, log.packed);
+            Ok(Extent {
+                modified_at_ms: log
+                    .touched_at_ms
+                    .or(summary.modified_at_ms)
+                    .or(packed_at_ms)
+                    .unwrap_or(0),
+                size_bytes: summary.estimated_bytes.saturating_add(packed_bytes),
+                version: version(log.epoch, &summary),
+            })
+        };
+        log.extent.get_or_init(measure).clone()
+    }
+
+    pub(super) fn summary(&self, log: &DatabaseLog, through_seq: i64) -> Result<Summary> {
+        self.table_of(log).map_or(Ok(Summary::default()), |(table, id)| {
+            table.summary(&self.sqlite, id, through_seq)
+        })
     }
 
     fn add_archive_logs(&self, archives: &Archives, logs: &mut Vec<DatabaseLog>) -> Result<()> {
@@ -190,10 +224,11 @@ impl AgentDatabase {
                 name: name.unwrap_or_else(new_name),
                 key: row.text(archives.key)?,
                 session_id,
-                modified_at_ms,
-                size_bytes,
                 // An archive is written once for each generation.
-                version: [checksum_of(&row, archives.generation)?, size_bytes, 0, 0],
+                epoch: checksum_of(&row, archives.generation)? | size_bytes << 32,
+                touched_at_ms: None,
+                packed: (Some(modified_at_ms), size_bytes),
+                extent: OnceLock::new(),
                 files: file_in(&folder, &file_name).into_iter().collect(),
                 origin: Origin::Archive { rowid: row.rowid },
             });
@@ -202,21 +237,16 @@ impl AgentDatabase {
     }
 }
 
-fn table_log(
-    session_id: &[u8],
-    generation: &Generation,
-    epoch: u64,
-    summary: &Summary,
-    origin: Origin,
-) -> DatabaseLog {
+fn table_log(session_id: &[u8], generation: &Generation, origin: Origin) -> DatabaseLog {
     let session_id = String::from_utf8_lossy(session_id).into_owned();
     DatabaseLog {
         name: LogName::for_session(&session_id),
         key: generation.key.clone(),
         session_id,
-        modified_at_ms: summary.modified_at_ms.unwrap_or(0),
-        size_bytes: summary.estimated_bytes,
-        version: version(epoch, summary),
+        epoch: generation.epoch,
+        touched_at_ms: generation.modified_at_ms,
+        packed: (None, 0),
+        extent: OnceLock::new(),
         files: Vec::new(),
         origin,
     }

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub(crate) use events::Events;
-pub(crate) use logs::DatabaseLog;
+pub(crate) use logs::{DatabaseLog, Extent};
 use tables::Tables;
 
 use super::sqlite::Database;

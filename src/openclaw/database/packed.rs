@@ -4,13 +4,13 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
-use zrip::FrameDecoder;
 
 use super::AgentDatabase;
 use super::events::Stream;
 use super::tables::{Archives, Cold, Packs};
 use crate::error::IoContext;
 use crate::openclaw::sqlite::Record;
+use crate::openclaw::zstd::decompressed;
 use crate::platform::open_to_read;
 use crate::session::{Json, MAX_RECORD_BYTES};
 use crate::{Error, Result};
@@ -39,9 +39,9 @@ impl AgentDatabase {
         row: &Record<'a>,
     ) -> Result<Stream<'a>> {
         let folder = Self::archive_folder(self.sqlite.path());
-        let (bytes, path) = self.whole_copy(&archives.packs, row, &folder)?;
+        let (bytes, size_bytes, path) = self.whole_copy(&archives.packs, row, &folder)?;
         let text = match row.text(archives.encoding)?.unwrap_or_default().as_str() {
-            "zstd" => Box::new(FrameDecoder::new(bytes)),
+            "zstd" => Box::new(decompressed(bytes, size_bytes)),
             "identity" => bytes,
             other => {
                 return Err(self
@@ -54,9 +54,9 @@ impl AgentDatabase {
 
     /// A cold file has a header, then records of several kinds, of which `event` holds the text.
     pub(super) fn cold_events<'a>(&self, cold: &Cold, row: &Record<'a>) -> Result<Stream<'a>> {
-        let (bytes, path) = self.whole_copy(&cold.packs, row, &self.cold_folder())?;
+        let (bytes, size_bytes, path) = self.whole_copy(&cold.packs, row, &self.cold_folder())?;
         let mut lines =
-            lines(Box::new(FrameDecoder::new(bytes)), path.clone(), MAX_COLD_LINE_BYTES);
+            lines(Box::new(decompressed(bytes, size_bytes)), path.clone(), MAX_COLD_LINE_BYTES);
         let header = lines.next().transpose()?.unwrap_or_default();
         let version = Json::parse(&header).and_then(|header| header.get("version")?.as_i64());
         if version != Some(COLD_FORMAT_VERSION) {
@@ -74,19 +74,20 @@ impl AgentDatabase {
         })))
     }
 
-    /// The row's blob, else its file, whichever has the row's hash; and where that copy is.
+    /// The row's blob, else its file, whichever has the row's hash; its size; and where it is.
     /// The hash is checked in a pass of its own, so that no damaged byte is ever handed on.
     fn whole_copy<'a>(
         &self,
         packs: &Packs,
         row: &Record<'a>,
         folder: &Path,
-    ) -> Result<(Bytes<'a>, PathBuf)> {
+    ) -> Result<(Bytes<'a>, u64, PathBuf)> {
         let expected = row.text(packs.sha256)?.unwrap_or_default().to_ascii_lowercase();
         if let Some((first_pass, blob)) = row.reader(packs.blob)?.zip(row.reader(packs.blob)?)
             && sha256(first_pass).at("read", self.sqlite.path())? == expected
         {
-            return Ok((Box::new(blob), self.sqlite.path().to_owned()));
+            let size_bytes = row.len_bytes_of(packs.blob)?.unwrap_or(0);
+            return Ok((Box::new(blob), size_bytes, self.sqlite.path().to_owned()));
         }
         let name = row.text(packs.name)?.unwrap_or_default();
         let path = file_in(folder, &name)
@@ -99,7 +100,9 @@ impl AgentDatabase {
         if sha256(open()?).at("read", &path)? != expected {
             return Err(Error::unreadable(&path, "its SHA-256 is not the one in the database"));
         }
-        Ok((Box::new(open()?), path))
+        let file = open()?;
+        let size_bytes = file.metadata().at("read", &path)?.len();
+        Ok((Box::new(file), size_bytes, path))
     }
 }
 

@@ -9,14 +9,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::LogFile;
 use crate::error::IoContext;
 use crate::openclaw::stamp::Stamp;
-use crate::session::MAX_RECORD_BYTES;
+use crate::openclaw::zstd;
 use crate::sync::locked;
 use crate::{Error, Result, platform};
 
 /// How much of the text before a bookmark must be unchanged for the file to count as appended to.
 const CHECKED_BYTES: u64 = 64 << 10;
-/// Text shrinks by far less than this. Past it, a compressed file is taken for a bomb.
-const MAX_EXPANSION: u64 = 1000;
 
 /// UTF-8 without a byte order mark, from whatever a byte order mark says `input` is.
 pub(super) fn decoded<R: Read>(input: R) -> impl Read {
@@ -76,15 +74,10 @@ impl<'f> FileInput<'f> {
 
     /// The whole text, decompressed and decoded.
     pub fn text(&self) -> Box<dyn Read + Send> {
-        if !self.log.compressed {
-            return Box::new(decoded(self.bytes_from(0)));
+        match self.log.compressed {
+            true => Box::new(zstd::decompressed(self.bytes_from(0), self.log.stamp.size_bytes)),
+            false => Box::new(decoded(self.bytes_from(0))),
         }
-        let limit =
-            self.log.stamp.size_bytes.saturating_mul(MAX_EXPANSION).max(MAX_RECORD_BYTES as u64);
-        Box::new(zrip::FrameDecoder::with_limit(
-            self.bytes_from(0),
-            limit.try_into().unwrap_or(usize::MAX),
-        ))
     }
 
     /// Marks `settled_bytes` in a text of `text_bytes`. `None` if the text is not the file's own

@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::File;
+use std::io::{self, BufRead, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
 use super::file_reader::{SharedFile, decoded};
 use super::index_scanner::{IndexScanner, Item};
 use crate::error::IoContext;
+use crate::openclaw::salvage::MAX_FLAWS_PER_FILE;
 use crate::openclaw::stamp::Stamp;
 use crate::session::json::scan::Member;
 use crate::session::{Detail, Digest, Findings, Row, Severity};
@@ -44,8 +46,12 @@ impl IndexFile {
         Ok(Some(Self { path: path.to_owned(), file: Mutex::new(file), stamp }))
     }
 
+    fn scanner(&self) -> IndexScanner<impl Read + Send> {
+        IndexScanner::new(decoded(SharedFile::new(&self.file)))
+    }
+
     fn scan(&self, mut visit: impl FnMut(u64, Item<'_>) -> Result<()>) -> Result<()> {
-        let mut scanner = IndexScanner::new(decoded(SharedFile::new(&self.file)));
+        let mut scanner = self.scanner();
         while let Some((offset_bytes, item)) = scanner.next().at("read", &self.path)? {
             visit(offset_bytes, item)?;
         }
@@ -55,6 +61,27 @@ impl IndexFile {
         } else {
             Err(Error::SourceChanged { path: self.path.clone() })
         }
+    }
+}
+
+struct Leftovers<'i, R> {
+    scanner: IndexScanner<R>,
+    superseded: &'i HashSet<u64>,
+    pending: Cursor<Vec<u8>>,
+}
+
+impl<R: Read> Read for Leftovers<'_, R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.pending.fill_buf()?.is_empty() {
+            let bytes = match self.scanner.next()? {
+                None => break,
+                Some((offset, Item::Row { text, .. })) if self.superseded.contains(&offset) => text,
+                Some((_, Item::Row { .. })) => continue,
+                Some((_, Item::Unusable(bytes, _) | Item::Garbage(bytes))) => bytes,
+            };
+            self.pending = Cursor::new(bytes.to_vec());
+        }
+        self.pending.read(out)
     }
 }
 
@@ -139,21 +166,15 @@ impl Index {
         }
     }
 
-    /// Visits the bytes that [`Index::rows`] leaves out.
-    pub fn leftovers(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        let survey = self.survey()?;
-        self.file.iter().filter(|_| survey.damaged).try_for_each(|file| {
-            file.scan(|offset_bytes, item| {
-                match item {
-                    Item::Row { text, .. } if survey.superseded.contains(&offset_bytes) => {
-                        visit(text)
-                    }
-                    Item::Row { .. } => {}
-                    Item::Unusable(bytes, _) | Item::Garbage(bytes) => visit(bytes),
-                }
-                Ok(())
-            })
-        })
+    /// The bytes that [`Index::rows`] leaves out.
+    pub fn leftovers(&self) -> Result<Option<impl Read + Send>> {
+        let Survey { damaged, superseded, .. } = self.survey()?;
+        let file = self.file.as_ref().filter(|_| *damaged);
+        Ok(file.map(|file| Leftovers {
+            scanner: file.scanner(),
+            superseded,
+            pending: Cursor::default(),
+        }))
     }
 
     fn survey_visiting(&self, visit: &mut dyn FnMut(RawRow<'_>) -> Result<()>) -> Result<&Survey> {
@@ -161,6 +182,13 @@ impl Index {
         // Sorted, the best row of each key comes first: the last one, as in JavaScript.
         let mut keys: Vec<(Digest, bool, Reverse<u64>)> = Vec::new();
         let mut garbage: Vec<(u64, u64)> = Vec::new();
+        let mut flaw_count = 0;
+        let mut report = |code, offset_bytes, what: &str, done: &str| {
+            flaw_count += 1;
+            if flaw_count <= MAX_FLAWS_PER_FILE {
+                self.report(code, offset_bytes, what, done);
+            }
+        };
         if let Some(file) = &self.file {
             file.scan(|offset_bytes, item| {
                 match (item, garbage.last_mut()) {
@@ -169,7 +197,7 @@ impl Index {
                         return visit(RawRow { key, text, members });
                     }
                     (Item::Unusable(_, why), _) => {
-                        self.report("row_unusable", offset_bytes, why, "it is quarantined")
+                        report("row_unusable", offset_bytes, why, "it is quarantined")
                     }
                     (Item::Garbage(bytes), Some((start, len))) if *start + *len == offset_bytes => {
                         *len += bytes.len() as u64
@@ -184,7 +212,7 @@ impl Index {
         for (_, _, Reverse(offset_bytes)) in
             keys.chunk_by(|a, b| a.0 == b.0).flat_map(|same_key| &same_key[1..])
         {
-            self.report(
+            report(
                 "key_repeated",
                 *offset_bytes,
                 "a key has a second row",
@@ -199,12 +227,18 @@ impl Index {
                 0 => "the index is cut short or lacks a comma".to_owned(),
                 _ => format!("{len} bytes are no whole row and are quarantined"),
             };
-            self.report(
+            report(
                 "index_damaged",
                 offset_bytes,
                 &what,
                 "every whole row is kept, and every transcript that no row names",
             );
+        }
+        if let Some(more @ 1..) = flaw_count.checked_sub(MAX_FLAWS_PER_FILE) {
+            let message = format!(
+                "it has {more} more flaws; every whole row is kept and the rest is quarantined"
+            );
+            self.findings.add(Severity::Warning, "index_damaged", &self.path, message);
         }
         if self.file.is_none() || !garbage.is_empty() {
             survey.backup = self.rows_from_backup(|key| {

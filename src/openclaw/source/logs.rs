@@ -1,10 +1,12 @@
 //! A source's logs, and whose history each one is.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::Read;
 use std::path::PathBuf;
 
 use super::Source;
 use super::catalog::Place;
+use crate::openclaw::database::Extent;
 use crate::openclaw::legacy::{Index, LogFile};
 use crate::session::{Chunk, Detail, Findings, Json, Log, LogName, Row, Version, lines};
 use crate::{Error, Result};
@@ -82,13 +84,15 @@ impl Source {
         }
         let ids_present: HashSet<&str> =
             self.catalog.places.keys().map(LogName::session_id_hint).collect();
-        let (mut claims, mut borrowed) = (Claims::default(), BTreeMap::new());
-        self.each_row(Detail::Brief, &|_| true, &mut |key, row, in_database| {
-            let (transcript, file) = self.transcript_of(&row, in_database)?.unzip();
-            borrowed.extend(transcript.clone().zip(file.flatten()));
-            claims.add(&key, &row, transcript, &ids_present);
-            Ok(())
-        })?;
+        let (claims, borrowed) = self.fold_rows(
+            <(Claims, BTreeMap<_, _>)>::default,
+            |(claims, borrowed), key, row, in_database| {
+                let (transcript, file) = self.transcript_of(&row, in_database)?.unzip();
+                borrowed.extend(transcript.clone().zip(file.flatten()));
+                claims.add(&key, &row, transcript, &ids_present);
+                Ok(())
+            },
+        )?;
         let (others, _) = self.claims_of(&self.catalog.folder.other_indexes, &ids_present)?;
 
         let of_file = |name: &LogName, own_name: &LogName, file: &LogFile| {
@@ -142,19 +146,20 @@ impl Source {
                         .cloned()
                         .or_else(|| claims.owner(name));
                     let key = key.filter(|key| key.len() <= crate::session::key::MAX_KEY_BYTES);
-                    let (session_id, modified_at_ms) =
-                        (Some(found.session_id.clone()), found.modified_at_ms);
+                    let Some(database) = self.database() else { continue };
+                    let Extent { modified_at_ms, size_bytes, version } = database.extent(found)?;
+                    let session_id = Some(found.session_id.clone());
                     let log = Log {
                         name: name.clone(),
                         key,
                         session_id,
                         modified_at_ms,
-                        stored_bytes: found.size_bytes,
+                        stored_bytes: size_bytes,
                         trashed: false,
                     };
                     SourceLog {
                         log,
-                        version: found.version,
+                        version,
                         path: self.path().to_owned(),
                         in_database: true,
                         is_leftover: false,
@@ -200,19 +205,23 @@ impl Source {
         names.find(|name| !self.catalog.places.contains_key(name)).unwrap_or(name)
     }
 
-    pub(super) fn leftovers(&self) -> Result<Vec<u8>> {
-        let mut bytes = self.overlap()?.unusable.clone();
-        self.index
-            .iter()
-            .try_for_each(|index| index.leftovers(|leftover| bytes.extend_from_slice(leftover)))?;
-        Ok(bytes)
+    pub(super) fn leftovers(&self) -> Result<Box<dyn Read + Send + '_>> {
+        let of_database = self.overlap()?.unusable.as_slice();
+        Ok(match self.index.as_ref().map(Index::leftovers).transpose()?.flatten() {
+            Some(of_index) => Box::new(of_database.chain(of_index)),
+            None => Box::new(of_database),
+        })
     }
 
     fn leftover_log(&self) -> Result<Option<SourceLog>> {
-        let bytes = self.leftovers()?;
+        let (mut stored_bytes, mut checksum) = (0, crc32fast::Hasher::new());
+        for chunk in self.reader(&self.leftover_name())? {
+            let (Chunk::Data(bytes) | Chunk::Quarantine { bytes, .. }) = chunk?;
+            stored_bytes += bytes.len() as u64;
+            checksum.update(&bytes);
+        }
         let modified_at_ms =
             self.index.as_ref().and_then(Index::stamp).map_or(0, |stamp| stamp.modified_at_ms());
-        let stored_bytes = bytes.len() as u64;
         let log = Log {
             name: self.leftover_name(),
             key: None,
@@ -221,8 +230,8 @@ impl Source {
             stored_bytes,
             trashed: false,
         };
-        let version = [stored_bytes, crc32fast::hash(&bytes).into(), 0, 0];
-        Ok((!bytes.is_empty()).then(|| SourceLog {
+        let version = [stored_bytes, checksum.finalize().into(), 0, 0];
+        Ok((stored_bytes > 0).then(|| SourceLog {
             log,
             version,
             path: self.path().to_owned(),

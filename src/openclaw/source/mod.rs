@@ -136,14 +136,12 @@ impl Sessions for Source {
     }
 
     fn list(&self, query: &Query) -> Result<Page> {
-        let mut page = PageBuilder::new(query);
-        if !self.scan_once(&mut |session| page.offer(session))? {
-            page = PageBuilder::new(query);
-            self.scan(Detail::Brief, &mut |session| {
-                page.offer(session);
-                Ok(())
-            })?;
-        }
+        let page = self.fold_rows(
+            || PageBuilder::new(query),
+            |page, key, row, transcript| {
+                self.complete(key, row, transcript).map(|session| page.offer(session))
+            },
+        )?;
         Ok(page.finish())
     }
 

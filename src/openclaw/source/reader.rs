@@ -37,7 +37,7 @@ pub(crate) struct LogReader<'s> {
 
 enum Input<'s> {
     Records(Box<Salvage<Lines<'s>>>),
-    Bytes(Box<dyn Read + Send>),
+    Bytes(Box<dyn Read + Send + 's>),
 }
 
 impl Source {
@@ -73,10 +73,7 @@ impl Source {
                 )
             })
         } else if *name == self.leftover_name() {
-            from.is_none()
-                .then(|| self.leftovers())
-                .transpose()?
-                .map(|bytes| Input::Bytes(Box::new(Cursor::new(bytes))))
+            from.is_none().then(|| self.leftovers()).transpose()?.map(Input::Bytes)
         } else {
             if !self.catalog.places.contains_key(name) {
                 self.source_logs()?;
@@ -170,6 +167,12 @@ impl LogReader<'_> {
                 Flaw::TooLong => damage(
                     "record_too_large",
                     "a line is longer than the limit of 64 MiB; it is quarantined",
+                ),
+                Flaw::More(count) => damage(
+                    "transcript_damaged",
+                    &format!(
+                        "{count} more flaws begin; every whole record is kept and the rest is quarantined"
+                    ),
                 ),
                 Flaw::Glued => note(
                     Severity::Warning,

@@ -7,8 +7,9 @@ use super::Source;
 use super::catalog::{self, Place};
 use crate::Result;
 use crate::openclaw::legacy::{FileInput, LogFile, named_file};
+use crate::openclaw::salvage::Salvage;
 use crate::session::key::MAX_KEY_BYTES;
-use crate::session::{Detail, Header, Json, LogName, MAX_ROW_BYTES, Row, Session};
+use crate::session::{Chunk, Detail, Header, Json, LogName, MAX_ROW_BYTES, Row, Session, records};
 
 /// A header is a few hundred bytes.
 const MAX_HEADER_BYTES: u64 = 64 << 10;
@@ -70,7 +71,7 @@ impl Source {
     }
 
     /// Visits the rows of the keys that are `wanted`. The transcript is that of a database row.
-    pub(super) fn each_row(
+    fn each_row(
         &self,
         detail: Detail,
         wanted: &dyn Fn(&str) -> bool,
@@ -110,15 +111,34 @@ impl Source {
         })
     }
 
-    /// A scan in one pass, if the source is sound legacy files. False if it has to be done again.
-    pub(super) fn scan_once(&self, visit: &mut dyn FnMut(Session)) -> Result<bool> {
-        let (Some(index), None) = (&self.index, self.database()) else { return Ok(false) };
-        index.rows_if_sound(&mut |raw| {
-            self.complete(raw.key.clone(), raw.row(Detail::Brief), None).map(&mut *visit)
-        })
+    /// Gathers something from each brief row: in one pass over sound legacy files, and afresh in
+    /// a second if a key turns out to be repeated or missing.
+    pub(super) fn fold_rows<T>(
+        &self,
+        start: impl Fn() -> T,
+        add: impl Fn(&mut T, String, Row, Option<LogName>) -> Result<()>,
+    ) -> Result<T> {
+        if let (Some(index), None) = (&self.index, self.database()) {
+            let mut gathered = start();
+            if index.rows_if_sound(&mut |raw| {
+                add(&mut gathered, raw.key.clone(), raw.row(Detail::Brief), None)
+            })? {
+                return Ok(gathered);
+            }
+        }
+        let mut gathered = start();
+        self.each_row(Detail::Brief, &|_| true, &mut |key, row, transcript| {
+            add(&mut gathered, key, row, transcript)
+        })?;
+        Ok(gathered)
     }
 
-    fn complete(&self, key: String, row: Row, in_database: Option<LogName>) -> Result<Session> {
+    pub(super) fn complete(
+        &self,
+        key: String,
+        row: Row,
+        in_database: Option<LogName>,
+    ) -> Result<Session> {
         let mut session = Session::new(key, row);
         let (transcript, borrowed) = self.transcript_of(&session.row, in_database)?.unzip();
         if session.started_at_ms().is_none() {
@@ -172,7 +192,9 @@ fn header_of_file(file: &LogFile) -> Option<Header> {
     let lines =
         BufReader::with_capacity(1024, FileInput::open(file).ok()?.text().take(MAX_HEADER_BYTES))
             .split(b'\n');
-    Header::of(Json::parse(
-        &lines.map_while(Result::ok).find(|line| !line.trim_ascii().is_empty())?,
-    )?)
+    let line = lines.map_while(Result::ok).find(|line| !line.trim_ascii().is_empty())?;
+    Salvage::new(line.as_slice(), 0).find_map(|chunk| match chunk {
+        Ok(Chunk::Data(data)) => Header::of(records(&data).next()?),
+        _ => None,
+    })
 }

@@ -1,6 +1,6 @@
 //! Copies logs: one thread reads, every core compresses, and the caller commits in batches.
 
-use super::plan::{Action, Job};
+use super::plan::{Action, Job, Plan};
 use super::sieve::Sieve;
 use super::{HealthCheck, Import, Mode, Progress};
 use crate::openclaw::{LogEnd, LogReader, Source};
@@ -17,7 +17,7 @@ const CHUNKS_AHEAD: usize = 48;
 const BATCH_BYTES: usize = 8 << 20;
 const BATCH_STEPS: usize = 8192;
 
-enum Step<P> {
+pub(super) enum Step<P> {
     Begin,
     Data(P),
     Quarantine {
@@ -37,7 +37,9 @@ struct Open {
 
 impl Import<'_> {
     pub(super) fn logs(&mut self) -> Result<()> {
-        let mut jobs = self.plan()?;
+        let Plan { mut jobs, failures } =
+            Plan::new(self.source, &self.store.snapshot()?, self.mode)?;
+        failures.into_iter().try_for_each(|(log, error)| self.skip_log(log, error))?;
         let sieves: Vec<_> = jobs
             .iter_mut()
             .map(|job| {
@@ -239,7 +241,7 @@ fn checks_health(job: &Job<'_>, mode: Mode) -> bool {
         && matches!(job.action, Action::New { .. })
 }
 
-fn steps<'s>(
+pub(super) fn steps<'s>(
     source: &'s Source,
     job: &Job<'_>,
     mut sieve: Sieve,

@@ -10,7 +10,7 @@ const WEDGED: &str =
 const HARMLESS: &str = "nothing is left to do";
 
 #[derive(Default)]
-pub(in crate::ops) struct HealthCheck(Health);
+pub(super) struct HealthCheck(Health);
 
 impl HealthCheck {
     pub fn push(&mut self, facts: impl IntoIterator<Item = Facts>) {
@@ -77,7 +77,7 @@ impl HealthCheck {
 
 /// Looks for what is odd about rows that are whole.
 #[derive(Default)]
-pub(in crate::ops) struct RowCheck {
+pub(super) struct RowCheck {
     /// Of every key, folded.
     folded: Vec<Digest>,
     /// The keys that folding changes.

@@ -7,12 +7,14 @@ mod copy;
 mod health;
 mod plan;
 mod purged;
+mod rehearsal;
 mod rows;
 mod sieve;
 mod tally;
 
-pub(super) use self::health::{HealthCheck, RowCheck};
+use self::health::{HealthCheck, RowCheck};
 pub(super) use self::purged::{history_of, marks_of};
+pub(super) use self::rehearsal::rehearse;
 pub(super) use self::tally::Tally;
 pub use self::tally::{ByteCounts, Progress};
 use super::target::MAX_ATTEMPTS;
@@ -115,10 +117,9 @@ impl Import<'_> {
     fn skip_log(&mut self, log: &SourceLog, error: Error) -> Result<()> {
         match error {
             Error::SourceChanged { .. } => self.unsettled = true,
-            Error::Io { ref path, .. } | Error::Unreadable { ref path, .. }
-                if !path.starts_with(self.store.dir()) =>
-            {
+            _ if lies_with_source(&error, self.store) => {
                 report_unreadable(self.findings, log, &error);
+                self.tally.unread.insert(log.log.name.clone());
                 self.logs_unread = true;
             }
             ours => return Err(ours),
@@ -127,7 +128,12 @@ impl Import<'_> {
     }
 }
 
-pub(super) fn report_unreadable(findings: &Findings, log: &SourceLog, error: &Error) {
+/// Whether `error` is about one of OpenClaw's files, and not one of the store's.
+pub(super) fn lies_with_source(error: &Error, store: &Store) -> bool {
+    matches!(error, Error::Io { path, .. } | Error::Unreadable { path, .. } if !path.starts_with(store.dir()))
+}
+
+fn report_unreadable(findings: &Findings, log: &SourceLog, error: &Error) {
     let message = format!(
         "{}; {} is copied only as far as it can be read; keep the original, and run `doctor --fix` again once it is readable",
         error.with_causes(),

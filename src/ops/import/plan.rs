@@ -3,13 +3,13 @@
 
 use std::collections::HashMap;
 
+use super::Mode;
 use super::purged::Purged;
 use super::sieve::{self, Sieve};
-use super::{Import, Mode};
-use crate::Result;
-use crate::openclaw::{SourceLog, same_record};
+use crate::openclaw::{Source, SourceLog, same_record};
 use crate::session::{Bookmark, Digest, Log, LogKind};
 use crate::store::{SeenLog, Snapshot, StoredLog};
+use crate::{Error, Result};
 
 pub(super) struct Job<'s> {
     pub source: &'s SourceLog,
@@ -48,70 +48,86 @@ struct Comparison {
     source_has_more: bool,
 }
 
-impl<'s> Import<'s> {
+#[derive(Default)]
+pub(super) struct Plan<'s> {
     /// Renames come first, so that the names they free can be taken.
-    pub(super) fn plan(&mut self) -> Result<Vec<Job<'s>>> {
-        let snapshot = self.store.snapshot()?;
+    pub jobs: Vec<Job<'s>>,
+    /// The logs that could not be compared.
+    pub failures: Vec<(&'s SourceLog, Error)>,
+}
+
+struct Planner<'s, 'v> {
+    source: &'s Source,
+    snapshot: &'v Snapshot,
+    mode: Mode,
+    purged: Purged,
+}
+
+impl<'s> Plan<'s> {
+    pub fn new(source: &'s Source, snapshot: &Snapshot, mode: Mode) -> Result<Self> {
         let mut vanished = snapshot.seen_logs()?;
-        let mut changed = Vec::new();
-        for source in self.source.source_logs()? {
-            let name = Digest::of(source.log.name.as_str());
+        let mut suspects = Vec::new();
+        for found in source.source_logs()? {
+            let name = Digest::of(found.log.name.as_str());
             let seen = vanished.remove(&name);
-            if seen.is_none_or(|seen| seen.version != Some(source.version)) {
-                changed.push((source, name, seen));
+            let has_changed = seen.is_none_or(|seen| seen.version != Some(found.version));
+            // OpenClaw marks each of its own rewrites, but an UPDATE by hand shows only in the text.
+            let may_be_edited = mode == Mode::Migrate
+                && found.in_database
+                && found.log.kind() == LogKind::Transcript;
+            let to_compare = seen.and_then(|seen| seen.log).filter(|_| may_be_edited);
+            if has_changed
+                || to_compare.map(|id| snapshot.log_by_id(id)).transpose()?.flatten().is_some()
+            {
+                suspects.push((found, name, seen, has_changed));
             }
         }
-        if changed.is_empty() {
-            return Ok(Vec::new());
+        let mut plan = Self::default();
+        if suspects.is_empty() {
+            return Ok(plan);
         }
 
-        let purged = Purged::load(&snapshot)?;
-        let (mut jobs, mut homeless) = (Vec::new(), Vec::new());
-        for (source, name, seen) in changed {
-            match self.job_by_name(&snapshot, &purged, source, seen) {
+        let planner = Planner { source, snapshot, mode, purged: Purged::load(snapshot)? };
+        let mut homeless = Vec::new();
+        for (found, name, seen, has_changed) in suspects {
+            match planner.job_by_name(found, seen) {
                 Ok(job @ Job { action: Action::New { .. }, .. }) => {
                     vanished.extend(seen.map(|seen| (name, seen)));
                     homeless.push(job);
                 }
-                Ok(job) => jobs.push(job),
-                Err(error) => self.skip_log(source, error)?,
+                Ok(job) => plan.jobs.extend(has_changed.then_some(job)),
+                Err(error) => plan.failures.push((found, error)),
             }
         }
         let mut loose = if homeless.is_empty() {
             HashMap::new()
         } else {
-            loose_by_session(&snapshot, vanished)?
+            loose_by_session(snapshot, vanished)?
         };
         for mut job in homeless {
             let candidates = job.log.session_id.as_ref().and_then(|id| loose.get_mut(id));
-            match candidates
-                .map_or(Ok(()), |candidates| self.adopt(&snapshot, &mut job, candidates))
-            {
-                Ok(()) => jobs.push(job),
-                Err(error) => self.skip_log(job.source, error)?,
+            match candidates.map_or(Ok(()), |candidates| planner.adopt(&mut job, candidates)) {
+                Ok(()) => plan.jobs.push(job),
+                Err(error) => plan.failures.push((job.source, error)),
             }
         }
-        jobs.sort_by_key(|job| !matches!(job.action, Action::Extend { was: Some(_), .. }));
-        Ok(jobs)
+        plan.jobs.sort_by_key(|job| !matches!(job.action, Action::Extend { was: Some(_), .. }));
+        Ok(plan)
     }
+}
 
-    fn job_by_name(
-        &self,
-        snapshot: &Snapshot,
-        purged: &Purged,
-        source: &'s SourceLog,
-        seen: Option<SeenLog>,
-    ) -> Result<Job<'s>> {
+impl<'s> Planner<'s, '_> {
+    fn job_by_name(&self, source: &'s SourceLog, seen: Option<SeenLog>) -> Result<Job<'s>> {
         let described = self.source.describe(source)?;
         let log = described.clone().unwrap_or_else(|| source.log.clone());
-        let sieve = Sieve::new(log.kind(), purged.marks_for(&log));
+        let sieve = Sieve::new(log.kind(), self.purged.marks_for(&log));
         let mut job =
             Job { source, log, seen: seen.unwrap_or_default(), action: Action::Nothing, sieve };
-        let base = job.seen.log.map(|id| snapshot.log_by_id(id)).transpose()?.flatten();
+        let base = job.seen.log.map(|id| self.snapshot.log_by_id(id)).transpose()?.flatten();
 
         let is_new = match base {
             _ if described.is_none() => false,
-            Some(base) => !self.continues(snapshot, &mut job, base)?,
+            Some(base) => !self.continues(&mut job, base)?,
             // Removed here or purged: it comes back only with something new.
             None if job.seen.log.is_some() || job.sieve.has_purged() => {
                 let had_lines = if job.sieve.has_purged() { 0 } else { job.seen.lines };
@@ -121,7 +137,7 @@ impl<'s> Import<'s> {
             None => true,
         };
         if is_new {
-            let holder = snapshot.log_named(&job.log.name)?;
+            let holder = self.snapshot.log_named(&job.log.name)?;
             let as_last_seen = |log: &StoredLog| {
                 Some(log.id) == job.seen.log && log.record.lines == job.seen.lines
             };
@@ -133,7 +149,7 @@ impl<'s> Import<'s> {
     }
 
     /// Whether the source's log is `base`, perhaps with more. If so, sets the job's action.
-    fn continues(&self, snapshot: &Snapshot, job: &mut Job<'_>, base: StoredLog) -> Result<bool> {
+    fn continues(&self, job: &mut Job<'_>, base: StoredLog) -> Result<bool> {
         let unchanged_here = base.record.lines == job.seen.lines;
         if let Some(bookmark) =
             job.seen.bookmark.filter(|_| unchanged_here && self.mode == Mode::CatchUp)
@@ -143,28 +159,26 @@ impl<'s> Import<'s> {
             return Ok(true);
         }
         if job.log.kind() == LogKind::Trajectory {
+            // An upgrade starts it afresh in the database, and keeps the file under another name.
+            if job.source.in_database && matches!(job.seen.bookmark, Some(Bookmark::File(_))) {
+                return Ok(false);
+            }
             // OpenClaw sheds a trajectory's oldest events, and we keep them.
-            job.sieve.drop_records_of(snapshot, &base)?;
+            job.sieve.drop_records_of(self.snapshot, &base)?;
         } else {
-            let Comparison { common_lines, source_has_more } =
-                self.compare(snapshot, job, &base)?;
+            let Comparison { common_lines, source_has_more } = self.compare(job, &base)?;
             if common_lines < base.record.lines {
                 return Ok(!source_has_more && common_lines == job.seen.lines && !unchanged_here);
             }
             job.sieve.skip_lines(common_lines);
         }
-        job.sieve.drop_quarantine_of(snapshot, &base, job.seen.unfinished_at)?;
+        job.sieve.drop_quarantine_of(self.snapshot, &base, job.seen.unfinished_at)?;
         job.action = Action::Extend { base, from: None, was: None };
         Ok(true)
     }
 
     /// A reset, a delete or an upgrade gives a log a new name, and it is not stored again.
-    fn adopt(
-        &self,
-        snapshot: &Snapshot,
-        job: &mut Job<'_>,
-        candidates: &mut Vec<Loose>,
-    ) -> Result<()> {
+    fn adopt(&self, job: &mut Job<'_>, candidates: &mut Vec<Loose>) -> Result<()> {
         let (own, family) =
             (job.seen, |kind: LogKind| (kind.is_conversation(), kind.has_records()));
         for (index, Loose { name, seen, log }) in candidates.iter().enumerate() {
@@ -175,7 +189,7 @@ impl<'s> Import<'s> {
                 continue;
             }
             job.seen = SeenLog { bookmark: None, ..*seen };
-            if self.continues(snapshot, job, log.clone())?
+            if self.continues(job, log.clone())?
                 && let Action::Extend { was, .. } = &mut job.action
             {
                 *was = Some(*name);
@@ -200,8 +214,8 @@ impl<'s> Import<'s> {
         self.source_lines(job)?.map(|line| Ok(u64::from(!sieve::is_header(&line?)))).sum()
     }
 
-    fn compare(&self, snapshot: &Snapshot, job: &Job<'_>, base: &StoredLog) -> Result<Comparison> {
-        let mut stored = sieve::lines_of(job.log.kind(), snapshot.chunks(base));
+    fn compare(&self, job: &Job<'_>, base: &StoredLog) -> Result<Comparison> {
+        let mut stored = sieve::lines_of(job.log.kind(), self.snapshot.chunks(base));
         let mut common_lines = 0;
         for line in self.source_lines(job)? {
             let line = line?;

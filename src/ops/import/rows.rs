@@ -1,12 +1,15 @@
 //! Copies rows. The side that changed a key wins; if both did, the newer row does.
 
 use super::{Import, Mode, RowCheck};
-use crate::Result;
+use crate::openclaw::Source;
 use crate::session::{Detail, Digest, LogName, Session, Sessions, Severity, SourceFormat, clock};
 use crate::store::{PackedSession, Removal, RowOrigin, RowState, SeenRow, Snapshot, Transaction};
+use crate::{Error, Result};
 
 /// Bounds memory. Larger batches touch each page of an index fewer times.
 const BATCH_BYTES: usize = 24 << 20;
+/// Rows pass between threads in parcels of this size.
+const PARCEL_BYTES: usize = 256 << 10;
 const KEYS_PER_COMMIT: usize = 10_000;
 
 /// A row of the source that the store may not have as it is.
@@ -26,7 +29,7 @@ impl Import<'_> {
         let (mut keys, mut batch, mut batch_bytes) = (Vec::new(), Vec::new(), 0);
         (self.tally.rows, self.tally.row_bytes) = (0, 0);
         let mut check = (self.mode == Mode::Migrate).then(RowCheck::default);
-        source.scan(Detail::Whole, &mut |session| {
+        scan_ahead(source, &mut |session| {
             keys.push(Digest::of(&session.key));
             self.tally.count_row(&session);
             check.iter_mut().for_each(|check| check.push(source, &session, self.findings));
@@ -252,6 +255,32 @@ impl Import<'_> {
             })
         })
     }
+}
+
+/// A scan of whole rows that parses the next ones while `visit` hashes and stores the last.
+fn scan_ahead(source: &Source, visit: &mut dyn FnMut(Session) -> Result<()>) -> Result<()> {
+    let (sender, parcels) = crossbeam_channel::bounded(1);
+    let scan = move || {
+        let send = |parcel| {
+            sender.send(Ok(parcel)).map_err(|_| Error::Invalid("nobody waits for the rows".into()))
+        };
+        let (mut parcel, mut parcel_bytes) = (Vec::new(), 0);
+        let scanned = source.scan(Detail::Whole, &mut |session| {
+            parcel_bytes += size_of::<Session>() + session.row.as_bytes().len();
+            parcel.push(session);
+            if parcel_bytes < PARCEL_BYTES {
+                return Ok(());
+            }
+            parcel_bytes = 0;
+            send(std::mem::take(&mut parcel))
+        });
+        // Fails only if `visit` has, whose error is the one to report.
+        let _ = sender.send(scanned.map(|()| parcel));
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(scan);
+        parcels.into_iter().try_for_each(|parcel| parcel?.into_iter().try_for_each(&mut *visit))
+    })
 }
 
 /// An upgrade of OpenClaw rewrites every row, and that is no change to the session.

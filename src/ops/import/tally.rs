@@ -29,7 +29,7 @@ pub struct ByteCounts {
     pub duplicate: u64,
     /// No whole row or record, and kept apart.
     pub quarantined: u64,
-    /// No session data: locks, temporary files, and the database's other tables and indexes.
+    /// Locks, temporary files, the database's other tables and indexes, and what could not be read.
     pub skipped: u64,
 }
 
@@ -44,6 +44,8 @@ pub(in crate::ops) struct Tally {
     pub logs: HashMap<LogName, (u64, u64)>,
     /// The logs of which the store had nothing.
     pub whole: HashSet<LogName>,
+    /// The logs that could not be read to their end.
+    pub unread: HashSet<LogName>,
 }
 
 impl Tally {
@@ -73,11 +75,18 @@ impl Tally {
                 found.log.stored_bytes,
                 self.logs.get(&found.log.name).copied().unwrap_or_default(),
             );
+            let is_unread = self.unread.contains(&found.log.name);
             if found.in_database {
-                let parts = [quarantined, data, if data + quarantined == 0 { size } else { 0 }];
+                let parts = [
+                    quarantined,
+                    data,
+                    if data + quarantined == 0 && !is_unread { size } else { 0 },
+                ];
                 in_database = std::array::from_fn(|part| in_database[part] + parts[part]);
             } else if found.is_leftover {
                 index_leftover = quarantined;
+            } else if is_unread {
+                counts.share_out(size, [quarantined, data, 0]);
             } else {
                 // Line endings and blank lines go with the records around them.
                 counts.share_out(

@@ -11,7 +11,10 @@ fn catch_up(writer: &AgentDatabaseWriter, change: impl FnOnce()) -> (Option<Vec<
     let after = open(writer);
     let new = only_log(&after);
     let rest = after.read_after(&new, events.position().unwrap()).unwrap();
-    (rest.map(|mut rest| texts(&mut rest).unwrap()), new.version != old.version)
+    (
+        rest.map(|mut rest| texts(&mut rest).unwrap()),
+        after.extent(&new).unwrap().version != before.extent(&old).unwrap().version,
+    )
 }
 
 fn appended(event: &str) -> (Option<Vec<String>>, bool) {

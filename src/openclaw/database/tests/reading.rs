@@ -37,7 +37,8 @@ fn a_log_has_the_key_whose_row_names_it_or_else_its_windows() {
     writer.put_row("job", "shared", r#"{"a":3}"#);
     writer.put_row("silent", "no-events", r#"{"a":4}"#);
     ["earlier", "current", "shared", "../stray"].iter().for_each(|id| writer.append(id, "{}"));
-    let logs = open(&writer).logs().unwrap();
+    let database = open(&writer);
+    let logs = database.logs().unwrap();
     let found: Vec<_> = logs.iter().map(|log| (log.name.as_str(), log.key.as_deref())).collect();
     let expected = [
         ("..%2Fstray.jsonl", None),
@@ -46,7 +47,11 @@ fn a_log_has_the_key_whose_row_names_it_or_else_its_windows() {
         ("shared.jsonl", Some("job")),
     ];
     assert_eq!(found, expected);
-    assert!(logs.iter().all(|log| log.modified_at_ms == WRITTEN_AT_MS && log.size_bytes > 0));
+    assert!(
+        logs.iter()
+            .map(|log| database.extent(log).unwrap())
+            .all(|extent| extent.modified_at_ms == WRITTEN_AT_MS && extent.size_bytes > 0)
+    );
 }
 
 #[test]
@@ -96,7 +101,10 @@ fn an_archive_is_read_from_whichever_copy_is_whole() {
     let file = writer.add_archive("key", "s", &events);
     let log = only_log(&open(&writer));
     assert_eq!(format!("{}.zst", log.name), file.file_name().unwrap().to_str().unwrap());
-    assert_eq!((log.key.as_deref(), log.modified_at_ms), (Some("key"), WRITTEN_AT_MS));
+    assert_eq!(
+        (log.key.as_deref(), open(&writer).extent(&log).unwrap().modified_at_ms),
+        (Some("key"), WRITTEN_AT_MS)
+    );
     assert_eq!(log.files, std::slice::from_ref(&file));
 
     let bytes = fs::read(&file).unwrap();
