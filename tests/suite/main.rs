@@ -13,8 +13,15 @@ mod agent_database;
 mod sandbox;
 mod stand_in;
 
+mod catch_up;
 mod compaction;
+mod config;
 mod gateway_client;
 mod ingest;
+#[cfg(target_os = "linux")]
+mod limits;
+mod listing;
 mod migration;
 mod resolving;
+mod salvage;
+mod sqlite;

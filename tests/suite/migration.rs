@@ -179,6 +179,37 @@ fn a_killed_migration_leaves_the_source_in_charge_and_resumes() {
 }
 
 #[test]
+fn a_migration_or_a_catch_up_killed_at_random_times_loses_and_repeats_nothing() {
+    let (sandbox, mut random) = (install(), fastrand::Rng::with_seed(3));
+    (0..30)
+        .for_each(|number| sandbox.session(&format!("k{number}"), &format!("s{number}"), 0, &[]));
+    let started = std::time::Instant::now();
+    sandbox.migrate();
+    let duration = started.elapsed();
+
+    for round in 0..24 {
+        if round % 4 == 0 {
+            fs::remove_dir_all(sandbox.path(STORE)).unwrap();
+        }
+        sandbox.append(&format!("s{round}.jsonl"), message(0, "one more"));
+        sandbox.session(&format!("new{round}"), &format!("n{round}"), 0, &["new"]);
+        let args = if round % 4 == 3 { &["sessions"][..] } else { &["doctor", "--fix"] };
+        let mut child = sandbox.command(args).stdout(Stdio::null()).spawn().unwrap();
+        std::thread::sleep(duration.mul_f64(random.f64()));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!(sandbox.keys().len(), 33 + round, "round {round}");
+        if round % 4 >= 2 {
+            sandbox.migrate();
+            sandbox.ok(&["verify"]);
+            let [mut exported, mut source] = [sandbox.export(), read_tree(&sandbox.path(SESSIONS))];
+            assert!(exported.remove("sessions.json").and(source.remove("sessions.json")).is_some());
+            assert!(exported == source, "round {round}");
+        }
+    }
+}
+
+#[test]
 fn export_refuses_a_directory_that_is_not_empty() {
     let sandbox = install();
     sandbox.write("out/precious", "mine");

@@ -64,6 +64,16 @@ impl Run {
             .map(|item| item[member].as_str().unwrap().to_owned())
             .collect()
     }
+
+    /// The codes of `doctor --json`'s warnings and errors, each once.
+    #[track_caller]
+    pub fn warnings(&self) -> Vec<String> {
+        let all = self.each("findings", "code").into_iter().zip(self.each("findings", "severity"));
+        let mut codes: Vec<_> =
+            all.filter(|(_, severity)| severity != "info").map(|(code, _)| code).collect();
+        codes.dedup();
+        codes
+    }
 }
 
 impl Sandbox {
@@ -145,6 +155,17 @@ impl Sandbox {
             .env("TMPDIR", home)
             .env("TZ", "UTC");
         command
+    }
+
+    /// Runs a line of `sh`, in which `clawstore` is the binary.
+    #[cfg(target_os = "linux")]
+    pub fn shell(&self, line: &str) -> Run {
+        let binary = self.command(&[]);
+        let folder = Path::new(binary.get_program()).parent().unwrap().display();
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", line]).current_dir(self.home.path()).env_clear();
+        shell.envs(binary.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell.env("PATH", format!("{folder}:/usr/bin:/bin")).output().unwrap().into()
     }
 
     pub fn run(&self, args: &[&str]) -> Run {
