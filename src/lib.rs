@@ -1,6 +1,6 @@
 //! An embedded store for OpenClaw's chat sessions.
 
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code)]
 
 mod error;
 pub mod gateway;

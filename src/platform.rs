@@ -35,6 +35,42 @@ pub(crate) fn open_to_read(path: &Path) -> io::Result<File> {
     open_regular(File::options().read(true), path)
 }
 
+/// What root creates in a user's directory, from cron for instance, must not lock that user out.
+#[cfg(unix)]
+pub(crate) fn give_to_parents_owner(path: &Path) -> io::Result<()> {
+    use std::os::unix::fs::{MetadataExt, lchown};
+    let parent = path
+        .parent()
+        .filter(|dir| !dir.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+        .metadata()?;
+    match (path.symlink_metadata()?.uid(), parent.uid()) {
+        // In a container root may lack the right, and then the file is as usable as before.
+        (0, owner @ 1..) => lchown(path, Some(owner), Some(parent.gid())).or(Ok(())),
+        _ => Ok(()),
+    }
+}
+
+/// A new file inherits its directory's access list.
+#[cfg(not(unix))]
+pub(crate) fn give_to_parents_owner(_path: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+/// Gives `to` the owner and the permissions of `from`.
+pub(crate) fn copy_access(from: &Path, to: &Path) -> io::Result<()> {
+    let old = from.metadata()?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, lchown};
+        let new = to.symlink_metadata()?;
+        if (old.uid(), old.gid()) != (new.uid(), new.gid()) {
+            lchown(to, Some(old.uid()), Some(old.gid()))?;
+        }
+    }
+    std::fs::set_permissions(to, old.permissions())
+}
+
 /// Windows cannot sync a directory, and NTFS journals its entries.
 pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }

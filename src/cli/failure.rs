@@ -23,6 +23,8 @@ pub enum Failure {
     Output(io::Error),
     /// The command has printed its answer, and the answer is a failure.
     Answered,
+    /// Part of the work failed, and that has been reported.
+    Reported(ExitCode),
 }
 
 impl From<Error> for Failure {
@@ -32,42 +34,50 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
-    pub fn report(self, as_json: bool) -> ExitCode {
-        let (code, kind, message, hint) = match self {
-            // Whoever closed the pipe has what they wanted.
-            Self::Output(cause) if cause.kind() == io::ErrorKind::BrokenPipe => {
-                return ExitCode::SUCCESS;
+    /// Prints what is still to be said, and gives the exit code.
+    pub fn report(&self, as_json: bool) -> ExitCode {
+        if let Some((_, message, hint)) = self.describe() {
+            output::to_stderr(&format!("error: {}", safe(&message)));
+            hint.iter().for_each(|hint| output::to_stderr(&format!("hint: {}", safe(hint))));
+            if as_json {
+                self.print_json();
             }
-            Self::Answered => return ExitCode::from(FAILED),
-            Self::Output(cause) => {
-                (FAILED, "io", format!("cannot write the answer: {cause}"), None)
-            }
-            Self::Usage(message) => (BAD_USAGE, "usage", message, None),
-            Self::Library(error) => {
-                let (kind, hint) = explain(&error);
-                (
-                    if matches!(error, Error::Busy { .. }) { BUSY } else { FAILED },
-                    kind,
-                    error.with_causes(),
-                    hint,
-                )
-            }
-        };
-        output::to_stderr(&format!("error: {}", safe(&message)));
-        hint.iter().for_each(|hint| output::to_stderr(&format!("hint: {}", safe(hint))));
-        if as_json {
-            print_json(kind, &message, hint.as_deref());
         }
-        ExitCode::from(code)
+        match self {
+            // Whoever closed the pipe has what they wanted.
+            Self::Output(cause) if cause.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+            Self::Reported(code) => *code,
+            Self::Usage(_) => BAD_USAGE.into(),
+            Self::Library(Error::Busy { .. }) => BUSY.into(),
+            _ => FAILED.into(),
+        }
     }
-}
 
-fn print_json(kind: &str, message: &str, hint: Option<&str>) {
-    let mut out = Output::new(false);
-    // Stderr has the message if stdout cannot take it.
-    let _ = out
-        .json(&json!({"ok": false, "error": {"type": kind, "message": message, "hint": hint}}))
-        .and_then(|()| out.flush());
+    /// Its name in JSON, its message, and what to do next.
+    fn describe(&self) -> Option<(&'static str, String, Option<String>)> {
+        match self {
+            Self::Answered | Self::Reported(_) => None,
+            Self::Output(cause) if cause.kind() == io::ErrorKind::BrokenPipe => None,
+            Self::Output(cause) => Some(("io", format!("cannot write the answer: {cause}"), None)),
+            Self::Usage(message) => Some(("usage", message.clone(), None)),
+            Self::Library(error) => {
+                let (kind, hint) = explain(error);
+                Some((kind, error.with_causes(), hint))
+            }
+        }
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        self.describe()
+            .map(|(kind, message, hint)| json!({"type": kind, "message": message, "hint": hint}))
+            .into()
+    }
+
+    fn print_json(&self) {
+        let mut out = Output::new(false);
+        // Stderr has the message if stdout cannot take it.
+        let _ = out.json(&json!({"ok": false, "error": self.to_json()})).and_then(|()| out.flush());
+    }
 }
 
 /// The error's name in JSON, and what to do next.
@@ -122,11 +132,10 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
     let message = usage.render().to_string();
     message.trim_end().split('\n').for_each(|line| output::to_stderr(&safe(line)));
     if std::env::args_os().any(|argument| argument == "--json") {
-        print_json(
-            "usage",
-            message.lines().next().unwrap_or_default().trim_start_matches("error: "),
-            None,
-        );
+        Failure::Usage(
+            message.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned(),
+        )
+        .print_json();
     }
     ExitCode::from(BAD_USAGE)
 }

@@ -1,6 +1,7 @@
 //! Parses arguments, prints, and picks the exit code. All else is the library's public API.
 
 mod args;
+mod confirm;
 mod context;
 mod demo;
 mod doctor;

@@ -26,4 +26,4 @@ pub use location::Location;
 pub use running::Process;
 pub use secret::Secret;
 pub use source::Source;
-pub(crate) use source::{LogEnd, LogReader, SourceLog, same_record};
+pub(crate) use source::{LogEnd, LogReader, OtherFile, SourceLog, same_record};

@@ -5,12 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
 
 use super::{Scope, Target};
 use crate::error::IoContext;
 use crate::openclaw::named_file;
-use crate::session::json::layout;
 use crate::session::{Chunk, Detail, Findings, Log, LogKind, LogName, Session, Sessions, Severity};
 use crate::sync::map_in_order;
 use crate::{Error, Result, platform};
@@ -152,7 +150,7 @@ fn write_log(sessions: &dyn Sessions, log: &Log, folder: &Path) -> Result<u64> {
         }
     }
     // OpenClaw's cleanup goes by the age of files.
-    let modified = UNIX_EPOCH + Duration::from_millis(log.modified_at_ms.try_into().unwrap_or(0));
+    let modified = crate::session::clock::to_system_time(log.modified_at_ms);
     file.set_modified(modified).and_then(|()| file.sync_all()).at("write", &path)?;
     quarantine.map(|file| file.sync_all().at("write", &quarantine_path)).transpose()?;
     Ok(len)
@@ -174,9 +172,7 @@ fn write_index(sessions: &dyn Sessions, folder: &Path) -> Result<u64> {
     let (mut places, mut end) = (BTreeMap::new(), 0);
     sessions.scan(Detail::Whole, &mut |mut session| {
         point_at_export(&mut session);
-        let mut member =
-            format!("\n  {}: ", serde_json::Value::from(session.key.as_str())).into_bytes();
-        layout::write_indented(session.row.as_bytes(), 1, &mut member);
+        let member = super::folder::index_member(&session);
         places.insert(session.key.into_boxed_str(), end..end + member.len() as u64);
         end += member.len() as u64;
         unsorted.write_all(&member).at("write", &unsorted_path)

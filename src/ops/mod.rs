@@ -2,10 +2,12 @@
 //!
 //! Start from [`Target::select`].
 
+mod cleanup;
 mod compact;
 mod demo;
 mod doctor;
 mod export;
+mod folder;
 mod import;
 pub mod ingest;
 mod listing;
@@ -13,7 +15,11 @@ mod owner;
 mod resolve;
 mod select;
 mod target;
+mod trash;
+mod usage;
+mod venue;
 
+pub use cleanup::{Cleanup, CleanupOptions, OverLimit, Removed, Swept, keep_under_cap};
 pub(crate) use compact::lines_without_orphans;
 pub use compact::{Compaction, Summariser, summarise, trim};
 pub use demo::write_sample_install;
@@ -25,3 +31,6 @@ pub use owner::Owner;
 pub use resolve::resolve;
 pub use select::{Intent, Selection};
 pub use target::{Scope, Target, View};
+pub use trash::{Holder, Purge, Restore, Restored};
+pub use usage::{BytesByContent, BytesByKind, DiskUsage};
+pub use venue::Venue;

@@ -61,6 +61,7 @@ impl Target {
         let finder = Finder { install, agents };
         let target =
             |location: Location| Self::new(location, Some(Arc::clone(install)), options, findings);
+        let configured = |target: Self| Self { settings: Some(Arc::clone(install)), ..target };
         let locations = match selection {
             Selection::Default => vec![finder.location(&finder.default_agent()?)?],
             Selection::Agent(agent) => vec![finder.configured_agent(&key::agent_id(agent))?],
@@ -76,14 +77,14 @@ impl Target {
                 if found.is_empty() { vec![finder.configured_agent(&id)?] } else { found }
             }
             Selection::Path(path) => {
-                return Ok(vec![finder.at_path(
+                return Ok(vec![configured(finder.at_path(
                     &install.env().resolve(path),
                     options,
                     findings,
-                )?]);
+                )?)]);
             }
         };
-        Ok(locations.into_iter().map(target).collect())
+        Ok(locations.into_iter().map(target).map(configured).collect())
     }
 }
 

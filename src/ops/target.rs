@@ -46,12 +46,14 @@ impl Deref for View {
 /// The sessions of one agent: a source, a store, both or neither.
 #[derive(Debug, Clone)]
 pub struct Target {
-    agent_id: String,
+    pub(super) agent_id: String,
     /// `None` if a store's directory was named.
     pub(super) location: Option<Location>,
     /// The install whose processes may be using the source.
     pub(super) install: Option<Arc<Install>>,
-    store_dir: PathBuf,
+    /// The install that was asked, whose settings apply wherever the sessions are.
+    pub(super) settings: Option<Arc<Install>>,
+    pub(super) store_dir: PathBuf,
     pub(super) options: Options,
     pub(super) findings: Findings,
 }
@@ -78,6 +80,7 @@ impl Target {
             agent_id,
             location: None,
             install: None,
+            settings: None,
             store_dir,
             options: options.clone(),
             findings: findings.clone(),
@@ -181,9 +184,20 @@ impl Target {
         if is_stale(location, &store.snapshot()?, scope)? {
             let _maintenance = store.lock_maintenance()?;
             // Whoever held the lock may have done it.
-            if is_stale(location, &store.snapshot()?, scope)? {
-                import::run(location, store, Mode::CatchUp, &self.findings, &|_| {})?;
-            }
+            self.catch_up_locked(location, store, scope)?;
+        }
+        Ok(())
+    }
+
+    /// For a caller who holds the maintenance lock.
+    pub(super) fn catch_up_locked(
+        &self,
+        location: &Location,
+        store: &Store,
+        scope: Scope<'_>,
+    ) -> Result<()> {
+        if is_stale(location, &store.snapshot()?, scope)? {
+            import::run(location, store, Mode::CatchUp, &self.findings, &|_| {})?;
         }
         Ok(())
     }

@@ -130,9 +130,7 @@ fn is_cron(lower_key: &str) -> bool {
 fn is_probe(lower_key: &str) -> bool {
     let Some((agent, rest)) = key::split(lower_key) else { return false };
     let Some(id) = rest.strip_prefix("explicit:model-run-") else { return false };
-    !agent.contains(char::is_whitespace)
-        && id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && id.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+    !agent.contains(char::is_whitespace) && key::is_uuid(id)
 }
 
 fn is_telegram_topic(parts: &[&str]) -> bool {

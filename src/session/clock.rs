@@ -31,6 +31,10 @@ pub(crate) fn to_ms(time: SystemTime) -> i64 {
     (to_ns(time) / 1_000_000).cast_signed()
 }
 
+pub(crate) fn to_system_time(at_ms: i64) -> SystemTime {
+    UNIX_EPOCH + std::time::Duration::from_millis(at_ms.clamp(0, LATEST_MS).unsigned_abs())
+}
+
 pub(crate) fn to_ns(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH)
         .map_or(0, |since| since.as_nanos().try_into().unwrap_or(u64::MAX))

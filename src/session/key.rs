@@ -16,6 +16,16 @@ pub fn split(key: &str) -> Option<(&str, &str)> {
         .then_some((agent, rest))
 }
 
+/// `given` as a whole key: after `agent:<id>:`, unless it is a whole key already or is blank.
+pub fn qualified(agent_id: &str, given: &str) -> String {
+    match given.trim() {
+        whole if split(whole).is_some() || ["global", "unknown", ""].contains(&whole) => {
+            whole.to_owned()
+        }
+        rest => format!("agent:{agent_id}:{rest}"),
+    }
+}
+
 /// An agent id as OpenClaw spells it in keys and folder names.
 ///
 /// ```
@@ -34,6 +44,11 @@ pub(crate) fn is_plain_id(id: &str) -> bool {
     id.len() <= MAX_ID_BYTES
         && id.starts_with(|c: char| c.is_ascii_alphanumeric())
         && id.chars().all(is_id_character)
+}
+
+pub(crate) fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
 }
 
 /// `given` reduced to `a-z0-9_-`, or `None` if nothing is left.

@@ -49,6 +49,16 @@ pub enum Chunk {
     },
 }
 
+impl Chunk {
+    /// Its bytes, unless they are quarantined.
+    pub fn data(&self) -> Option<&[u8]> {
+        match self {
+            Self::Data(data) => Some(data),
+            Self::Quarantine { .. } => None,
+        }
+    }
+}
+
 /// A log being read. Memory is bounded by one chunk.
 pub type Chunks<'a> = Box<dyn Iterator<Item = Result<Chunk>> + Send + 'a>;
 

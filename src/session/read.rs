@@ -1,6 +1,6 @@
 //! The one read interface, over a store and over OpenClaw's own files.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use super::{Chunk, Chunks, Json, Log, LogName, Page, PageBuilder, Query, Session, records};
 use crate::Result;
@@ -47,6 +47,22 @@ pub trait Sessions: Send + Sync {
             }
             Ok(())
         })?;
+        Ok(found)
+    }
+
+    /// The sessions under those of `keys` that have one.
+    fn sessions(
+        &self,
+        keys: &BTreeSet<String>,
+        detail: Detail,
+    ) -> Result<HashMap<String, Session>> {
+        let mut found = HashMap::new();
+        if !keys.is_empty() {
+            self.scan(detail, &mut |session| {
+                found.extend(keys.get(&session.key).map(|key| (key.clone(), session)));
+                Ok(())
+            })?;
+        }
         Ok(found)
     }
 

@@ -2,7 +2,7 @@
 //! recovered from the segments alone.
 
 use super::schema::{BlockKey, LogId};
-use crate::session::{CHUNK_BYTES, MAX_RECORD_BYTES};
+use crate::session::{CHUNK_BYTES, LogKind, MAX_RECORD_BYTES};
 
 pub(super) const MAGIC: [u8; 4] = *b"\xc1blk";
 pub(super) const HEADER_BYTES: usize = 52;
@@ -95,6 +95,12 @@ impl Packer {
             *self = Self::default();
         }
         payload
+    }
+
+    /// Packs a [`Chunk::Data`](crate::session::Chunk::Data) of a log of this kind.
+    pub fn pack_data(&mut self, kind: LogKind, data: Vec<u8>) -> Payload {
+        let lines = if kind.has_records() { memchr::memchr_iter(b'\n', &data).count() } else { 1 };
+        self.pack(data, lines)
     }
 
     fn compress(&mut self, plain: &[u8]) -> Option<Vec<u8>> {

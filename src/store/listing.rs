@@ -7,7 +7,7 @@ use super::schema::{TableId, row_index, time_key};
 use super::table::{ALL, KeyRange, Order, View, out_of_order, prefixed};
 use crate::Result;
 use crate::policy::retention::{Candidates, Census, Inventory, Rules, Standing};
-use crate::session::{Newest, Page, PageBuilder, Query, Session};
+use crate::session::{Newest, Page, PageBuilder, Query};
 
 const TIME_BYTES: usize = 8;
 

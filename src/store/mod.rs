@@ -45,10 +45,12 @@ mod rows;
 mod schema;
 mod seen;
 mod segment;
+mod sizes;
 mod snapshot;
 mod table;
 mod transaction;
 mod trash;
+mod trash_of_source;
 mod verify;
 mod writer;
 
@@ -74,7 +76,7 @@ pub use verify::{Problem, Verification};
 pub use writer::Pending;
 
 use self::engine::Engine;
-use self::lock::Lock;
+pub(crate) use self::lock::Lock;
 use self::writer::Writer;
 use crate::error::IoContext;
 use crate::{Error, Result};

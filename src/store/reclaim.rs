@@ -64,8 +64,13 @@ impl Store {
     /// The database file shrinks only if nobody else has a transaction open.
     pub fn reclaim(&self) -> Result<u64> {
         let _maintenance = self.lock_maintenance()?;
+        self.reclaim_locked(false)
+    }
+
+    /// For a caller who holds the maintenance lock, and knows whether it has deleted rows.
+    pub(crate) fn reclaim_locked(&self, deleted_rows: bool) -> Result<u64> {
         let before = self.disk_bytes()?;
-        if self.reclaim_segments(Thoroughness::Economical)? {
+        if self.reclaim_segments(Thoroughness::Economical)? || deleted_rows {
             self.shrink_database()?;
         }
         Ok(before.saturating_sub(self.disk_bytes()?))

@@ -1,7 +1,11 @@
 //! Rows, and the indexes that change with them.
 
+use std::collections::HashMap;
+
 use super::bulky::{self, Split};
-use super::schema::{CENSUS, ROWS, RowOrigin, RowRecord, TableId, row_index, text_key, time_key};
+use super::schema::{
+    CENSUS, END_OF_TEXT, ROWS, RowOrigin, RowRecord, TableId, row_index, text_key, time_key,
+};
 use super::table::{ALL, Order, View, prefixed};
 use super::transaction::Transaction;
 use crate::policy::retention::{Census, Standing};
@@ -77,6 +81,24 @@ pub(super) fn using(view: &impl View, name: &LogName) -> Result<Vec<String>> {
     (row_index(TableId::ByTranscript).scan(view, prefixed(prefix.clone()), Order::Ascending))
         .map(|entry| key_text(view, &entry?.0[prefix.len()..]))
         .collect()
+}
+
+impl super::Snapshot {
+    /// For each log that is a current transcript, the keys that have it.
+    pub(crate) fn transcript_users(&self) -> Result<HashMap<LogName, Vec<String>>> {
+        let mut users: HashMap<_, Vec<_>> = HashMap::new();
+        for entry in row_index(TableId::ByTranscript).scan(self, ALL, Order::Ascending) {
+            let (entry, _) = entry?;
+            let mut parts =
+                entry.splitn(2, |&byte| byte == END_OF_TEXT).map(|part| key_text(self, part));
+            let name = parts.next().transpose()?.and_then(|name| LogName::try_from(name).ok());
+            let (name, key) = name
+                .zip(parts.next().transpose()?)
+                .ok_or_else(|| self.damaged("an index entry has no key"))?;
+            users.entry(name).or_default().push(key);
+        }
+        Ok(users)
+    }
 }
 
 /// A session made ready for storage. The hashing is done, and needs no transaction.

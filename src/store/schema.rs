@@ -221,7 +221,8 @@ pub(crate) enum Tombstone {
         seen: SeenRow,
     },
     Log {
-        log: LogId,
+        /// `None` if only the source had it.
+        log: Option<LogId>,
         /// Of its session id, or of its name if it has none.
         history: Vec<Digest>,
         /// A hash for each record or block.
@@ -238,9 +239,12 @@ pub(super) fn time_key(at_ms: Option<i64>) -> [u8; 8] {
     at_ms.map_or(u64::MAX, |at_ms| i64::MAX.abs_diff(at_ms.max(0))).to_be_bytes()
 }
 
-/// Text that more of a key follows. No UTF-8 text holds the byte that ends it.
+/// No UTF-8 text holds this byte.
+pub(super) const END_OF_TEXT: u8 = 0xff;
+
+/// Text that more of a key follows.
 pub(super) fn text_key(text: &str) -> Vec<u8> {
-    [text.as_bytes(), &[0xff]].concat()
+    [text.as_bytes(), &[END_OF_TEXT]].concat()
 }
 
 /// Where a block stands among all blocks.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::logs::{self, StoredLog};
 use super::schema::{
-    LogId, REMOVED_ROWS, ROWS, RowOrigin, SEEN_LOGS, SOURCE, SeenLog, SeenRow, SourceState,
+    LogId, REMOVED_ROWS, ROWS, RowOrigin, RowRecord, SEEN_LOGS, SOURCE, SeenLog, SeenRow,
+    SourceState,
 };
 use super::table::{ALL, Order, View};
 use super::{Snapshot, Transaction, log_reader, rows};
@@ -48,11 +49,20 @@ impl Snapshot {
 
     /// The keys whose rows are as the source last had them.
     pub(crate) fn keys_from_source(&self) -> impl Iterator<Item = Result<String>> {
-        rows::records(self).filter_map(|entry| match entry {
-            Ok((key, record)) => {
-                record.origin.filter(|origin| !origin.changed_here).map(|_| Ok(key))
-            }
-            Err(error) => Some(Err(error)),
+        self.keys_where(false)
+    }
+
+    /// All the other keys.
+    pub(crate) fn keys_changed_here(&self) -> impl Iterator<Item = Result<String>> {
+        self.keys_where(true)
+    }
+
+    fn keys_where(&self, changed_here: bool) -> impl Iterator<Item = Result<String>> {
+        rows::records(self).filter_map(move |entry| {
+            let wanted = |(key, row): (_, RowRecord)| {
+                (row.origin.is_none_or(|origin| origin.changed_here) == changed_here).then_some(key)
+            };
+            entry.map(wanted).transpose()
         })
     }
 

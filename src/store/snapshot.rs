@@ -1,5 +1,6 @@
 //! A consistent view for reading.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use redb::ReadableTableMetadata;
@@ -116,6 +117,15 @@ impl Sessions for Snapshot {
 
     fn session(&self, key: &str, detail: Detail) -> Result<Option<Session>> {
         rows::get(self, key, detail)
+    }
+
+    fn sessions(
+        &self,
+        keys: &BTreeSet<String>,
+        detail: Detail,
+    ) -> Result<HashMap<String, Session>> {
+        let found = keys.iter().filter_map(|key| rows::get(self, key, detail).transpose());
+        found.map(|session| session.map(|session| (session.key.clone(), session))).collect()
     }
 
     fn logs_of(&self, key: &str) -> Result<Vec<Log>> {

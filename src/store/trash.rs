@@ -4,15 +4,23 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
 use super::logs::{self, StoredLog};
-use super::schema::{LogId, ROWS, RowOrigin, TRASH, TrashRecord, id_key};
+use super::schema::{LogId, ROWS, RowOrigin, RowRecord, TRASH, TrashRecord, id_key};
 use super::table::{ALL, Order, View};
 use super::{Snapshot, Transaction, rows};
+use crate::policy::Retention;
+use crate::policy::retention::is_sidecar;
 use crate::session::{ArchiveReason, Detail, Digest, Log, LogKind, LogName, Session, clock};
 use crate::{Error, Result};
 
 /// Names an entry of the trash. A later removal has a greater id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TrashId(u64);
+
+impl TrashId {
+    pub(super) fn key(self) -> [u8; 8] {
+        id_key(self.0)
+    }
+}
 
 /// When and why something was removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,6 +34,9 @@ pub struct Removal {
 }
 
 impl Removal {
+    /// The reason for a row that catching up found gone from the source.
+    pub const BY_OPENCLAW: &str = "removed-by-openclaw";
+
     /// The start of a new run. Its id is the time and a few random digits.
     pub fn new(reason: &str, at_ms: i64) -> Self {
         let time = clock::to_iso(at_ms).replace(['-', ':'], "");
@@ -35,6 +46,11 @@ impl Removal {
             at_ms,
             reason: reason.to_owned(),
         }
+    }
+
+    /// The same run, with another reason.
+    pub fn because(&self, reason: &str) -> Self {
+        Self { reason: reason.to_owned(), ..self.clone() }
     }
 }
 
@@ -51,6 +67,14 @@ pub struct TrashEntry {
     pub logs: Vec<(LogName, Log)>,
     /// Files that stayed in OpenClaw's folder: the name each had, and the name it has.
     pub left_in_folder: Vec<(LogName, LogName)>,
+}
+
+impl TrashEntry {
+    /// When an enforcing cleanup may delete it. `None` means never.
+    pub fn kept_until_ms(&self, retention: &Retention) -> Option<i64> {
+        let kinds = self.logs.iter().map(|(was, _)| was.kind());
+        retention.kept_until_ms(self.session.as_ref(), kinds, self.removal.at_ms)
+    }
 }
 
 pub(super) fn records(view: &impl View) -> impl Iterator<Item = Result<(TrashId, TrashRecord)>> {
@@ -83,12 +107,14 @@ impl Snapshot {
 
     /// One entry, with its whole row.
     pub fn trash_entry(&self, id: TrashId) -> Result<TrashEntry> {
-        entry(self, id, TRASH.get(self, &id_key(id.0))?.ok_or_else(not_in_trash)?, Detail::Whole)
+        entry(self, id, record(self, id)?, Detail::Whole)
     }
 }
 
-fn not_in_trash() -> Error {
-    Error::NotFound("that entry is no longer in the trash".into())
+pub(super) fn record(view: &impl View, id: TrashId) -> Result<TrashRecord> {
+    TRASH
+        .get(view, &id.key())?
+        .ok_or_else(|| Error::NotFound("that entry is no longer in the trash".into()))
 }
 
 impl Transaction<'_> {
@@ -126,7 +152,12 @@ impl Transaction<'_> {
                 };
             self.relabel(log, |record| (record.name, record.trashed) = (new_name, true))?;
         }
-        self.add_to_trash(removal, Some((key.to_owned(), row)), &history, Vec::new()).map(Some)
+        self.add_to_trash(
+            removal,
+            Some((key.to_owned(), row)),
+            history.into_iter().map(|log| (log.id, log.record.name)),
+        )
+        .map(Some)
     }
 
     /// Moves to the trash a log that is no session's transcript.
@@ -139,33 +170,17 @@ impl Transaction<'_> {
             return Ok(None);
         }
         self.relabel(log, |record| record.trashed = true)?;
-        self.add_to_trash(removal, None, std::slice::from_ref(log), Vec::new()).map(Some)
+        self.add_to_trash(removal, None, [(log.id, log.record.name.clone())].into_iter()).map(Some)
     }
 
-    /// Keeps what is about to be removed from OpenClaw's own data. `logs` hold the copies, each
-    /// under the name that it has there.
-    pub(crate) fn trash_from_source(
+    pub(super) fn add_to_trash(
         &mut self,
         removal: &Removal,
-        session: Option<&Session>,
-        logs: &[StoredLog],
-        left_in_folder: Vec<(LogName, LogName)>,
-    ) -> Result<TrashId> {
-        let row = session
-            .map(|session| Ok((session.key.clone(), self.detached_record(session)?)))
-            .transpose()?;
-        self.add_to_trash(removal, row, logs, left_in_folder)
-    }
-
-    fn add_to_trash(
-        &mut self,
-        removal: &Removal,
-        session: Option<(String, super::schema::RowRecord)>,
-        logs: &[StoredLog],
-        left_in_folder: Vec<(LogName, LogName)>,
+        session: Option<(String, RowRecord)>,
+        logs: impl Iterator<Item = (LogId, LogName)>,
     ) -> Result<TrashId> {
         let Removal { run_id, at_ms: removed_at_ms, reason } = removal.clone();
-        let logs = logs.iter().map(|log| (log.id, log.record.name.clone())).collect();
+        let (logs, left_in_folder) = (logs.collect(), Vec::new());
         let id = self.next_id(|counters| &mut counters.trash)?;
         TRASH.put(
             self,
@@ -177,7 +192,7 @@ impl Transaction<'_> {
 
     /// Brings an entry back, under `new_key` if one is given. Never replaces a session.
     pub fn restore(&mut self, id: TrashId, new_key: Option<&str>) -> Result<()> {
-        let record = TRASH.get(self, &id_key(id.0))?.ok_or_else(not_in_trash)?;
+        let record = record(self, id)?;
         let key = new_key.or(record.session.as_ref().map(|(key, _)| key.as_str()));
         if let Some(key) = key.filter(|_| record.session.is_some())
             && ROWS.get(self, key.as_bytes())?.is_some()
@@ -188,6 +203,27 @@ impl Transaction<'_> {
             ));
         }
 
+        let transcript = self.untrash_logs(&record, key)?;
+        if let Some(((old_key, row), key)) = record.session.clone().zip(key) {
+            let (bulky, origin) = (row.bulky.clone(), row.origin);
+            let session =
+                Session { transcript, ..row.into_session(self, key.to_owned(), Detail::Whole)? };
+            // Marked as changed here, or a catch-up would remove again what the source lacks.
+            let origin = origin
+                .filter(|_| old_key == key)
+                .map(|origin| RowOrigin { changed_here: true, ..origin });
+            self.put_packed(rows::PackedSession::new(&session)?, origin)?;
+            self.release_shared(&bulky)?;
+        }
+        TRASH.remove(self, &id.key())
+    }
+
+    /// Gives an entry's logs their old names, where those are free. Returns its transcript.
+    pub(super) fn untrash_logs(
+        &mut self,
+        record: &TrashRecord,
+        key: Option<&str>,
+    ) -> Result<Option<LogName>> {
         let mut transcript = None;
         for (log, old_name) in &record.logs {
             let Some(mut log) = logs::by_id(self, *log)? else { continue };
@@ -211,18 +247,22 @@ impl Transaction<'_> {
                 transcript = Some(log.record.name);
             }
         }
-        if let Some(((old_key, row), key)) = record.session.clone().zip(key) {
-            let (bulky, origin) = (row.bulky.clone(), row.origin);
-            let session =
-                Session { transcript, ..row.into_session(self, key.to_owned(), Detail::Whole)? };
-            // Marked as changed here, or a catch-up would remove again what the source lacks.
-            let origin = origin
-                .filter(|_| old_key == key)
-                .map(|origin| RowOrigin { changed_here: true, ..origin });
-            self.put_packed(rows::PackedSession::new(&session)?, origin)?;
-            self.release_shared(&bulky)?;
+        // Before a migration, one that another row used, or that had no message, was not copied.
+        let in_place = record.session.as_ref().and_then(|(_, row)| row.transcript.as_ref());
+        let in_place = in_place.map(|name| logs::named(self, name)).transpose()?.flatten();
+        Ok(transcript.or(in_place.filter(|log| !log.record.trashed).map(|log| log.record.name)))
+    }
+
+    /// Deletes an entry's trajectories and checkpoints.
+    pub(crate) fn discard_sidecars(&mut self, id: TrashId) -> Result<()> {
+        for (log, was) in record(self, id)?.logs {
+            if let Some(log) =
+                logs::by_id(self, log)?.filter(|log| log.record.trashed && is_sidecar(was.kind()))
+            {
+                self.delete_log(&log)?;
+            }
         }
-        TRASH.remove(self, &id_key(id.0))
+        Ok(())
     }
 
     /// Deletes entries for good, with those of their logs that nothing else needs.
@@ -244,7 +284,7 @@ impl Transaction<'_> {
                 }
             }
             self.release_shared(record.session.as_ref().map_or(&[], |(_, row)| &row.bulky))?;
-            TRASH.remove(self, &id_key(id.0))?;
+            TRASH.remove(self, &id.key())?;
         }
         Ok(())
     }

@@ -64,6 +64,7 @@ impl Store {
             Check::logs,
             Check::events,
             Check::segments,
+            Check::erasure,
         ];
         for step in steps {
             let outcome = step(&mut check);
@@ -222,6 +223,15 @@ impl Check {
 
     fn events(&mut self) -> Result<()> {
         ensure(&self.view, super::events::are_consistent(&self.view)?, TableId::Events)
+    }
+
+    fn erasure(&mut self) -> Result<()> {
+        if self.view.is_erasing()? {
+            let message =
+                "a purge was cut short, so its text may still be on the disk; run it again";
+            self.problems.insert(message.to_owned(), BTreeSet::new());
+        }
+        Ok(())
     }
 
     /// Covers the blocks that nothing points at any more, which a recovery would read.

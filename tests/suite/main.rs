@@ -14,6 +14,8 @@ mod sandbox;
 mod stand_in;
 
 mod catch_up;
+mod cleanup;
+mod cleanup_property;
 mod compaction;
 mod config;
 mod gateway_client;
@@ -22,6 +24,16 @@ mod ingest;
 mod limits;
 mod listing;
 mod migration;
+mod purging;
 mod resolving;
+mod restoring;
 mod salvage;
 mod sqlite;
+
+/// The seeds of a randomised test: `quick` of them, `CLAWSTORE_TEST_SCALE` times as many, or only
+/// `CLAWSTORE_TEST_SEED`.
+fn seeds(quick: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    number("CLAWSTORE_TEST_SEED")
+        .map_or(0..quick * number("CLAWSTORE_TEST_SCALE").unwrap_or(1), |seed| seed..seed + 1)
+}

@@ -198,6 +198,22 @@ impl Sandbox {
         read_tree(&target.path().join("agents/main/sessions"))
     }
 
+    /// The default agent's sessions, for the library.
+    pub fn target(&self, options: &clawstore::store::Options) -> clawstore::ops::Target {
+        use clawstore::ops::{Intent, Selection, Target};
+        let install = clawstore::openclaw::Install::at(self.path(".openclaw")).unwrap().into();
+        Target::select(&install, &Selection::Default, Intent::Change, options, &Default::default())
+            .unwrap()
+            .remove(0)
+    }
+
+    /// Sets how long ago a file in the sessions folder was written.
+    pub fn age(&self, name: &str, age_ms: i64) {
+        let at =
+            std::time::UNIX_EPOCH + std::time::Duration::from_millis((self.now_ms - age_ms) as u64);
+        fs::File::options().write(true).open(self.file(name)).unwrap().set_modified(at).unwrap();
+    }
+
     /// Every file under the home directory.
     pub fn files(&self) -> Files {
         read_tree(self.home.path())

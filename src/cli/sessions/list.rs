@@ -55,6 +55,9 @@ pub struct Args {
     /// How many to pass over first
     #[arg(long, value_name = "N")]
     offset: Option<usize>,
+    /// List what was removed: when, why, and until when it is kept
+    #[arg(long, conflicts_with_all = ["active", "interacted", "idle"])]
+    trash: bool,
 }
 
 fn limit(text: &str) -> Result<Limit, &'static str> {
@@ -74,6 +77,7 @@ impl Args {
             idle: self.idle.or(before.idle),
             limit: self.limit.or(before.limit),
             offset: self.offset.or(before.offset),
+            trash: self.trash || before.trash,
         }
     }
 
@@ -95,6 +99,9 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let (install, targets) =
         (context.install()?, context.targets(&selector.configured()?, Intent::Read)?);
     let query = args.query(context.now_ms);
+    if args.trash {
+        return super::trash::run(context, &targets, &query);
+    }
     let listing = ops::list(&targets, &query)?;
     let answer = Answer {
         config: install.config(),

@@ -1,12 +1,22 @@
 //! `clawstore sessions` and its subcommands.
 
 mod cells;
+mod cleanup;
+mod cleanup_report;
 mod compact;
+mod delete;
+mod du;
 pub(super) mod list;
+mod purge;
+mod restore;
+mod trash;
+
+use clawstore::ops::{Intent, Target};
+use clawstore::session::key;
 
 use super::args::Selector;
 use super::context::Context;
-use super::failure::Outcome;
+use super::failure::{Failure, Outcome};
 
 /// List sessions, or work on them
 #[derive(clap::Args)]
@@ -26,6 +36,11 @@ enum Command {
     #[command(after_help = list::EXAMPLES)]
     List(list::Args),
     Compact(compact::Args),
+    Cleanup(cleanup::Args),
+    Delete(delete::Args),
+    Restore(restore::Args),
+    Purge(purge::Args),
+    Du(du::Args),
 }
 
 pub fn run(context: &mut Context, Args { list, selector, command }: Args) -> Outcome {
@@ -33,5 +48,38 @@ pub fn run(context: &mut Context, Args { list, selector, command }: Args) -> Out
         None => list::run(context, &selector, &list),
         Some(Command::Compact(args)) => compact::run(context, &selector, &args),
         Some(Command::List(args)) => list::run(context, &selector, &args.or(list)),
+        Some(Command::Cleanup(args)) => cleanup::run(context, &selector, &args),
+        Some(Command::Delete(args)) => delete::run(context, &selector, &args),
+        Some(Command::Restore(args)) => restore::run(context, &selector, &args),
+        Some(Command::Purge(args)) => purge::run(context, &selector, &args),
+        Some(Command::Du(args)) => du::run(context, &selector, &args),
     }
+}
+
+/// Sorts names that need not be live sessions by the agent that the selector or their key gives.
+fn by_target(
+    context: &mut Context,
+    selector: &Selector,
+    names: &[String],
+) -> Outcome<Vec<(Target, Vec<String>)>> {
+    let mut groups: Vec<(Target, Vec<String>)> = Vec::new();
+    for name in names {
+        let mut targets =
+            context.targets(&selector.configured()?.or_agent_of(name), Intent::Change)?;
+        if targets.len() > 1 {
+            targets.retain(|target| {
+                key::split(name).is_some_and(|(agent, _)| key::agent_id(agent) == target.agent_id())
+            });
+        }
+        let Ok([target]) = <[Target; 1]>::try_from(targets) else {
+            return Err(Failure::Usage(format!(
+                "choose whose {name} is meant, with --agent or --store"
+            )));
+        };
+        match groups.iter_mut().find(|(known, _)| known.store_dir() == target.store_dir()) {
+            Some((_, names)) => names.push(name.clone()),
+            None => groups.push((target, vec![name.clone()])),
+        }
+    }
+    Ok(groups)
 }

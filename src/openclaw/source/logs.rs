@@ -24,6 +24,14 @@ pub(crate) struct SourceLog {
     pub in_database: bool,
     /// Whether it is made of what was no usable row, and is no file.
     pub is_leftover: bool,
+    /// Whether it lies in another agent's folder, or another index in this one may need it.
+    pub is_shared: bool,
+}
+
+impl SourceLog {
+    pub fn is_compressed(&self) -> bool {
+        self.path.extension().is_some_and(|extension| extension == "zst")
+    }
 }
 
 /// Which keys lay claim to which files.
@@ -62,6 +70,15 @@ impl Claims {
         for id in ids.filter_map(Json::as_str).filter(|id| ids_present.contains(&**id)) {
             claim(&mut self.by_session_id, &id);
         }
+        let checkpoints = row.get("compactionCheckpoints").into_iter().flat_map(Json::items);
+        let sides = checkpoints.flat_map(|checkpoint| {
+            ["preCompaction", "postCompaction"].map(|side| checkpoint.get(side))
+        });
+        for file in sides.filter_map(|side| {
+            LogName::parse(side?.text("sessionFile")?.rsplit(['/', '\\']).next()?)
+        }) {
+            claim(&mut self.by_session_id, file.session_id_hint());
+        }
         if let Some(name) = transcript {
             claim(&mut self.by_stem, name.stem());
             self.current.insert(name, row.text("sessionId").map(Into::into));
@@ -93,7 +110,8 @@ impl Source {
                 Ok(())
             },
         )?;
-        let (others, _) = self.claims_of(&self.catalog.folder.other_indexes, &ids_present)?;
+        let (others, others_are_whole) =
+            self.claims_of(&self.catalog.folder.other_indexes, &ids_present)?;
 
         let of_file = |name: &LogName, own_name: &LogName, file: &LogFile| {
             file.stamp.settle();
@@ -120,6 +138,9 @@ impl Source {
                 path: file.path.clone(),
                 in_database: false,
                 is_leftover: false,
+                is_shared: !others_are_whole
+                    || others.owner(own_name).is_some()
+                    || !self.catalog.places.contains_key(name),
                 is_current: claims.current.contains_key(name),
             }
         };
@@ -163,6 +184,7 @@ impl Source {
                         path: self.path().to_owned(),
                         in_database: true,
                         is_leftover: false,
+                        is_shared: false,
                         is_current: claims.current.contains_key(name),
                     }
                 }
@@ -237,6 +259,7 @@ impl Source {
             path: self.path().to_owned(),
             in_database: self.index.is_none(),
             is_leftover: true,
+            is_shared: false,
             is_current: false,
         }))
     }

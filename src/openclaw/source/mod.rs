@@ -1,6 +1,7 @@
 //! OpenClaw's data for one agent behind the read interface: legacy files, a database, or both.
 
 mod catalog;
+mod files;
 mod logs;
 mod reader;
 mod rows;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use self::catalog::Catalog;
+pub(crate) use self::files::OtherFile;
 pub(crate) use self::logs::{SourceLog, same_record};
 pub(crate) use self::reader::{LogEnd, LogReader};
 use super::Location;

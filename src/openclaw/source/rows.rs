@@ -100,7 +100,7 @@ impl Source {
         })
     }
 
-    pub(super) fn scan_keys(
+    pub(crate) fn scan_keys(
         &self,
         detail: Detail,
         wanted: &dyn Fn(&str) -> bool,

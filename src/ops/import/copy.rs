@@ -297,12 +297,7 @@ fn pack(
             if checks_health(job, mode) {
                 facts.extend(records(&data).map(Facts::of));
             }
-            let lines = if job.log.kind().has_records() {
-                memchr::memchr_iter(b'\n', &data).count()
-            } else {
-                1
-            };
-            Step::Data(packer.pack(data, lines))
+            Step::Data(packer.pack_data(job.log.kind(), data))
         }
     };
     (step, facts)

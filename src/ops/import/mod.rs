@@ -81,6 +81,9 @@ pub(super) fn run(
         source.confirm()?;
         store.transact(|txn| {
             let before = txn.source_state()?;
+            if mode == Mode::Migrate {
+                txn.take_in_left_files()?;
+            }
             let state = SourceState {
                 migrated: true,
                 written_since: before.written_since && mode == Mode::CatchUp,

@@ -192,7 +192,7 @@ impl Import<'_> {
         };
         let missing: Vec<String> =
             self.store.snapshot()?.keys_from_source().filter(is_missing).collect::<Result<_>>()?;
-        let removal = Removal::new("removed-by-openclaw", clock::now_ms());
+        let removal = Removal::new(Removal::BY_OPENCLAW, clock::now_ms());
         missing.chunks(KEYS_PER_COMMIT).try_for_each(|keys| {
             Self::commit(self.store, self.source, self.mode, |txn| {
                 let mut written = false;

@@ -8,7 +8,7 @@ use super::{Census, Protection, Retention, Standing};
 use crate::Result;
 use crate::policy::Glob;
 use crate::session::clock::DAY_MS;
-use crate::session::{Digest, LogName, Newest, Session, key};
+use crate::session::{Digest, Newest, Session, key};
 
 const PROBE_LIFE_MS: i64 = DAY_MS;
 
@@ -75,18 +75,16 @@ pub(crate) struct Candidate {
     pub key: String,
     pub updated_at_ms: Option<i64>,
     pub standing: Standing,
-    pub transcript: Option<LogName>,
     pub row: Digest,
 }
 
 impl Candidate {
     pub fn of(session: &Session) -> Self {
-        let (key, transcript) = (session.key.clone(), session.transcript.clone());
+        let key = session.key.clone();
         Self {
             key,
             updated_at_ms: session.updated_at_ms(),
             standing: Standing::of(session),
-            transcript,
             row: Digest::of(session.row.as_bytes()),
         }
     }
@@ -114,17 +112,24 @@ pub(crate) struct Rules<'a> {
     pub active_key: Option<String>,
     /// If set, only these rows may go, and only while they have these digests.
     pub only: Option<HashMap<&'a str, Digest>>,
+    /// These may not go for any reason.
+    pub spared: HashSet<String>,
 }
 
-impl Rules<'_> {
+impl<'a> Rules<'a> {
+    pub fn new(retention: &'a Retention, now_ms: i64) -> Self {
+        Self { retention, now_ms, active_key: None, only: None, spared: HashSet::new() }
+    }
+
     fn is_active(&self, session: &Session) -> bool {
         self.active_key.as_ref().is_some_and(|active| key::fold(&session.key) == *active)
     }
 
-    /// The session as a candidate, unless `only` rules it out.
+    /// The session as a candidate, unless `only` or `spared` rules it out.
     pub fn candidate(&self, session: &Session) -> Option<Candidate> {
         Some(Candidate::of(session)).filter(|found| {
-            self.only.as_ref().is_none_or(|only| only.get(&*found.key) == Some(&found.row))
+            !self.spared.contains(&found.key)
+                && self.only.as_ref().is_none_or(|only| only.get(&*found.key) == Some(&found.row))
         })
     }
 

@@ -23,6 +23,25 @@ pub enum MaintenanceMode {
     Enforce,
 }
 
+impl MaintenanceMode {
+    /// Reads `session.maintenance.mode`.
+    pub fn configured(setting: Option<&Value>) -> Result<Self> {
+        let Some(value) = setting.filter(|value| !value.is_null()) else { return Ok(Self::Warn) };
+        let mode = [Self::Warn, Self::Enforce].into_iter().find(|mode| value == mode.as_str());
+        mode.ok_or_else(|| {
+            Error::setting("session.maintenance.mode", format!("{value} is not warn or enforce"))
+        })
+    }
+
+    /// Its name in the settings.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Warn => "warn",
+            Self::Enforce => "enforce",
+        }
+    }
+}
+
 /// A limit on the bytes of one agent's sessions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DiskBudget {
@@ -98,12 +117,6 @@ impl Retention {
         if !settings.0.is_null() && !settings.0.is_object() {
             return Err(Error::setting("session.maintenance", "it must be an object"));
         }
-        let mode = |text: &str| {
-            [MaintenanceMode::Warn, MaintenanceMode::Enforce]
-                .into_iter()
-                .zip(["warn", "enforce"])
-                .find(|(_, name)| *name == text)
-        };
         let count = |text: &str| {
             text.parse::<f64>().ok().filter(|count| *count >= 1.0 && count.fract() == 0.0)
         };
@@ -117,9 +130,7 @@ impl Retention {
             duration,
         )?);
         Ok(Self {
-            mode: settings
-                .read("mode", "warn or enforce", mode)?
-                .map_or(MaintenanceMode::Warn, |(mode, _)| mode),
+            mode: MaintenanceMode::configured(settings.0.get("mode"))?,
             prune_after_ms: prune_after_ms.unwrap_or(30 * DAY_MS),
             max_entries: settings
                 .read("maxEntries", "a whole number above 0", count)?

@@ -52,6 +52,15 @@ pub trait Disk: Debug + Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes a directory's entries durable.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// Sets a file's modification time, on a disk that keeps one.
+    fn set_modified(&self, _path: &Path, _at_ms: i64) -> io::Result<()> {
+        Ok(())
+    }
+    /// Gives `to` the owner and permissions of `from`, on a disk that has such things.
+    fn copy_access(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// An open file. A write is durable only after [`DiskFile::sync`].

@@ -9,6 +9,7 @@ use redb::{BackendError, StorageBackend};
 
 use super::{Access, ByteRange, Disk, DiskFile, LockKind};
 use crate::platform;
+use crate::session::clock;
 
 /// The operating system's file system.
 #[derive(Debug, Clone, Copy, Default)]
@@ -17,12 +18,24 @@ pub struct OsDisk;
 impl Disk for OsDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn DiskFile>> {
         let mut options = platform::private_file();
-        options.read(true).write(access != Access::Read).create(access == Access::Create);
-        Ok(Box::new(OsFile(FileBackend::new(platform::open_regular(&options, path)?))))
+        options.read(true).write(access != Access::Read);
+        let file = match platform::open_regular(&options, path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && access == Access::Create => {
+                match options.clone().create_new(true).open(path) {
+                    Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                        platform::open_regular(&options, path)
+                    }
+                    created => created
+                        .and_then(|file| platform::give_to_parents_owner(path).map(|()| file)),
+                }
+            }
+            opened => opened,
+        };
+        Ok(Box::new(OsFile(FileBackend::new(file?))))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        platform::private_dir().create(path)
+        platform::private_dir().create(path).and_then(|()| platform::give_to_parents_owner(path))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -41,6 +54,14 @@ impl Disk for OsDisk {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         platform::sync_dir(dir)
+    }
+
+    fn set_modified(&self, path: &Path, at_ms: i64) -> io::Result<()> {
+        fs::File::options().write(true).open(path)?.set_modified(clock::to_system_time(at_ms))
+    }
+
+    fn copy_access(&self, from: &Path, to: &Path) -> io::Result<()> {
+        platform::copy_access(from, to)
     }
 }
 

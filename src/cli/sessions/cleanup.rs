@@ -1,0 +1,130 @@
+//! `clawstore sessions cleanup`
+
+use clawstore::ops::{Cleanup, CleanupOptions, Intent, Target};
+use clawstore::policy::{Glob, MaintenanceMode, Selectors, parse_duration_ms};
+use clawstore::store::Removal;
+use serde_json::{Value, json};
+
+use super::cleanup_report::Report;
+use crate::cli::args::Selector;
+use crate::cli::context::Context;
+use crate::cli::failure::{Failure, Outcome};
+
+/// Remove old sessions, restorably
+///
+/// Follows session.maintenance in openclaw.json. Nothing goes without --enforce, a --fix option,
+/// or mode "enforce" there. What is removed goes to the trash; only a configured maxDiskBytes
+/// deletes outright.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  clawstore sessions cleanup --dry-run
+  clawstore sessions cleanup --all-agents --enforce --quiet
+  clawstore sessions cleanup --match 'cron:*' --keep-last 5 --enforce")]
+pub struct Args {
+    /// Show what --enforce would remove, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Apply the rules whatever the configured mode
+    #[arg(long)]
+    enforce: bool,
+    /// Remove rows whose transcript is absent or has no message
+    #[arg(long)]
+    fix_missing: bool,
+    /// Remove the per-person direct chats that dmScope "main" no longer uses
+    #[arg(long)]
+    fix_dm_scope: bool,
+    /// Protect this session
+    #[arg(long, value_name = "KEY")]
+    active_key: Option<String>,
+    /// Print nothing on success
+    #[arg(long, short)]
+    quiet: bool,
+    /// Keys that match, with or without `agent:<id>:`; * is any text and ? any character
+    #[arg(long = "match", value_name = "GLOB", help_heading = SELECTING)]
+    pattern: Option<String>,
+    /// Sessions last updated longer ago than this, such as 7d or 12h
+    #[arg(long, value_name = "DURATION", value_parser = duration_ms, help_heading = SELECTING)]
+    older_than: Option<i64>,
+    /// All but the newest N runs of each cron job, and of each label
+    #[arg(long, value_name = "N", help_heading = SELECTING)]
+    keep_last: Option<usize>,
+    /// Let --match take groups and threads too
+    #[arg(long, requires = "pattern", help_heading = SELECTING)]
+    include_durable: bool,
+}
+
+const SELECTING: &str = "Selecting in place of the age and cap rules";
+
+fn duration_ms(text: &str) -> Result<i64, &'static str> {
+    parse_duration_ms(text)
+        .ok_or("it must be a duration such as 7d, 12h or 1d12h (units: ms, s, m, h, d)")
+}
+
+impl Args {
+    fn options(&self, mode: MaintenanceMode) -> CleanupOptions {
+        CleanupOptions {
+            enforce: self.dry_run || mode == MaintenanceMode::Enforce,
+            fix_missing: self.fix_missing,
+            fix_dm_scope: self.fix_dm_scope,
+            active_key: self.active_key.clone(),
+            selectors: Selectors {
+                pattern: self.pattern.as_deref().map(Glob::new),
+                older_than_ms: self.older_than,
+                keep_last: self.keep_last,
+                include_durable: self.include_durable,
+            },
+        }
+    }
+}
+
+pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
+    let (install, targets) =
+        (context.install()?, context.targets(&selector.configured()?, Intent::Change)?);
+    let mode = if args.enforce {
+        MaintenanceMode::Enforce
+    } else {
+        MaintenanceMode::configured(install.config().get("session.maintenance.mode")?)?
+    };
+    let (options, run) = (args.options(mode), Removal::new("cleanup", context.now_ms));
+    let run = (!args.dry_run).then_some(&run);
+
+    // One agent that cannot be cleaned must not keep the others from it.
+    let (mut stores, mut failure) = (Vec::new(), None);
+    for target in &targets {
+        let cleanup = match clean(target, &options, run, context.now_ms) {
+            Err(error) if targets.len() > 1 => {
+                stores.push(json!({"agentId": target.agent_id(), "error": error.to_json()}));
+                failure = failure.or(Some(Failure::Reported(error.report(false))));
+                continue;
+            }
+            cleanup => cleanup?,
+        };
+        let report = Report { target, cleanup: &cleanup, options: &options, mode, run };
+        if context.json {
+            stores.push(report.to_json());
+        } else if !args.quiet {
+            report.print(context, targets.len() > 1)?;
+        }
+    }
+    if context.json && (!args.quiet || failure.is_some()) {
+        context.out.json(&match <[Value; 1]>::try_from(stores) {
+            Ok([store]) => store,
+            Err(stores) => json!({"allAgents": true, "mode": mode, "dryRun": args.dry_run, "runId": run.map(|run| &run.run_id), "stores": stores}),
+        })?;
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+fn clean(
+    target: &Target,
+    options: &CleanupOptions,
+    run: Option<&Removal>,
+    now_ms: i64,
+) -> Outcome<Cleanup> {
+    let plan = target.plan_cleanup(options, now_ms)?;
+    Ok(match run {
+        Some(run) => target.apply_cleanup(&plan, run)?,
+        None => plan,
+    })
+}

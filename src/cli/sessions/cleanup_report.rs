@@ -1,0 +1,218 @@
+//! What one store's cleanup did or would do, as text and as JSON.
+
+use std::collections::{BTreeMap, HashMap};
+
+use clawstore::ops::{self, Cleanup, CleanupOptions, Listed, Target};
+use clawstore::policy::{Action, MaintenanceMode};
+use clawstore::session::Query;
+use clawstore::store::Removal;
+use serde_json::{Value, json};
+
+use super::cells;
+use crate::cli::context::Context;
+use crate::cli::failure::Outcome;
+use crate::cli::format::{self, bytes, count};
+use crate::cli::output::{Output, Style, safe};
+use crate::cli::table::{Column, Table};
+
+/// Each count's action, its name in JSON, and what a preview says of it.
+const COUNTS: [(Action, &str, &str); 6] = [
+    (Action::PruneMissing, "missing", "prune missing transcripts"),
+    (Action::RetireDmScope, "dmScopeRetired", "retire stale direct DM sessions"),
+    (Action::PruneModelRun, "modelRunPruned", "prune stale model-run probes"),
+    (Action::PruneStale, "pruned", "prune stale"),
+    (Action::CapOverflow, "capped", "cap overflow"),
+    (Action::PruneSelected, "selected", "prune selected"),
+];
+
+pub struct Report<'a> {
+    pub target: &'a Target,
+    pub cleanup: &'a Cleanup,
+    pub options: &'a CleanupOptions,
+    pub mode: MaintenanceMode,
+    /// `None` for a preview.
+    pub run: Option<&'a Removal>,
+}
+
+impl Report<'_> {
+    pub fn to_json(&self) -> Value {
+        let cleanup = self.cleanup;
+        let mut report = json!({
+            "agentId": self.target.agent_id(),
+            "storePath": cleanup.path.to_string_lossy(),
+            "mode": self.mode,
+            "dryRun": self.run.is_none(),
+            "beforeCount": cleanup.before_count,
+            "afterCount": cleanup.after_count(),
+        });
+        COUNTS.iter().for_each(|(action, name, _)| report[name] = cleanup.count(*action).into());
+        report["wouldMutate"] = cleanup.changes_anything().into();
+        report["unreferencedArtifacts"] = json!({
+            "scannedFiles": cleanup.scanned_files,
+            "removedFiles": cleanup.unreferenced.count,
+            "freedBytes": cleanup.unreferenced.bytes,
+            "olderThanMs": cleanup.retention.prune_after_ms,
+        });
+        report["expired"] =
+            json!({"count": cleanup.expired.count, "freedBytes": cleanup.expired.bytes});
+        report["diskBudget"] = json!(cleanup.budget);
+        report["overLimit"] = cleanup
+            .over_limit
+            .as_ref()
+            .map(|over| json!({"setting": over.setting, "protected": over.protected}))
+            .into();
+        let keys: Value = cleanup.removed.iter().map(|removed| removed.key.as_str()).collect();
+        match self.run {
+            None => report["wouldRemoveKeys"] = keys,
+            Some(run) => {
+                report["applied"] = true.into();
+                report["appliedCount"] = cleanup.after_count().into();
+                report["runId"] = run.run_id.as_str().into();
+                report["removedKeys"] = keys;
+                report["reclaimedBytes"] = cleanup.reclaimed_bytes.into();
+            }
+        }
+        report
+    }
+
+    pub fn print(&self, context: &mut Context, names_agent: bool) -> Outcome {
+        if names_agent {
+            context.out.line(format_args!("Agent: {}", self.target.agent_id()))?;
+        }
+        context.out.safe_line(format_args!("Session store: {}", self.cleanup.path.display()))?;
+        match self.run {
+            Some(run) => self.print_outcome(&mut context.out, run)?,
+            None => self.print_preview(context)?,
+        }
+        if names_agent { context.out.line("") } else { Ok(()) }
+    }
+
+    fn print_outcome(&self, out: &mut Output, run: &Removal) -> Outcome {
+        let cleanup = self.cleanup;
+        out.line(format_args!("Applied maintenance. Current entries: {}", cleanup.after_count()))?;
+        let rows = cleanup.removed.len() as u64 - cleanup.count(Action::EvictBudget);
+        if rows > 0 || cleanup.unreferenced.count > 0 {
+            out.line(format_args!(
+                "Removed {} and {}.",
+                count(rows, "session"),
+                count(cleanup.unreferenced.count, "unreferenced file")
+            ))?;
+            out.line(format_args!("To undo: clawstore sessions restore --run {}", run.run_id))?;
+        }
+        if cleanup.expired.count > 0 {
+            out.line(format_args!(
+                "Deleted {} from the trash and the archives.",
+                count(cleanup.expired.count, "expired item")
+            ))?;
+        }
+        if cleanup.reclaimed_bytes > 0 {
+            out.line(format_args!("The store shrank by {}.", bytes(cleanup.reclaimed_bytes)))?;
+        }
+        self.print_limits(out)?;
+        match self.options.enforce {
+            true => Ok(()),
+            false => out.line("The mode is warn, so the retention rules removed nothing. Preview them with --dry-run; apply them with --enforce."),
+        }
+    }
+
+    fn print_limits(&self, out: &mut Output) -> Outcome {
+        if let Some(budget) = self.cleanup.budget {
+            let (before, after) =
+                (bytes(budget.total_bytes_before), bytes(budget.total_bytes_after));
+            out.line(format_args!(
+                "Disk budget: {before} -> {after} of {} ({} and {} deleted outright)",
+                bytes(budget.max_bytes),
+                count(budget.removed_entries, "session"),
+                count(budget.removed_files, "file")
+            ))?;
+        }
+        let Some(over) = &self.cleanup.over_limit else { return Ok(()) };
+        let reasons: Vec<_> = over
+            .protected
+            .iter()
+            .map(|(why, number)| format!("{number} {}", why.describe()))
+            .collect();
+        let total = count(over.protected.values().sum(), "protected session");
+        out.line(format_args!(
+            "Still over {} because of {total}: {}.",
+            over.setting,
+            reasons.join("; ")
+        ))
+    }
+
+    fn print_preview(&self, context: &mut Context) -> Outcome {
+        let (cleanup, out) = (self.cleanup, &mut context.out);
+        out.line(format_args!("Maintenance mode: {}", self.mode.as_str()))?;
+        out.line(format_args!(
+            "Entries: {} -> {} (remove {})",
+            cleanup.before_count,
+            cleanup.after_count(),
+            cleanup.removed.len()
+        ))?;
+        for (action, _, what) in COUNTS.into_iter().filter(|(action, ..)| {
+            *action != Action::PruneSelected || self.options.selectors.is_set()
+        }) {
+            out.line(format_args!("Would {what}: {}", cleanup.count(action)))?;
+        }
+        out.line(format_args!(
+            "Would prune unreferenced artifacts: {}",
+            cleanup.unreferenced.count
+        ))?;
+        if cleanup.expired.count > 0 {
+            out.line(format_args!(
+                "Would delete expired trash and archives: {}",
+                cleanup.expired.count
+            ))?;
+        }
+        self.print_limits(out)?;
+        if cleanup.before_count == 0 { Ok(()) } else { self.print_actions(context) }
+    }
+
+    fn print_actions(&self, context: &mut Context) -> Outcome {
+        let install = context.install()?;
+        let actions: HashMap<&str, Action> =
+            self.cleanup.removed.iter().map(|removed| (&*removed.key, removed.action)).collect();
+        let mut table = Table::new([
+            Column::kept("Action", 19),
+            Column::KEY,
+            Column::kept("Age", 9),
+            Column::optional("Model", 14),
+            Column::optional("Flags", 0),
+        ]);
+        let mut by_label: BTreeMap<(String, String), [u64; 2]> = BTreeMap::new();
+        for Listed { agent_id, session } in
+            ops::list(std::slice::from_ref(self.target), &Query::default())?.sessions
+        {
+            let action = actions.get(&*session.key);
+            let label = session
+                .row
+                .text("label")
+                .map_or("(unlabeled)".to_owned(), |label| safe(&label).into_owned());
+            by_label.entry((label.to_lowercase(), label)).or_default()
+                [usize::from(action.is_some())] += 1;
+            table.push([
+                action.map_or((Style::Dim, "keep".to_owned()), |action| {
+                    (Style::Warning, action.as_str().to_owned())
+                }),
+                (Style::Accent, session.key.clone()),
+                (Style::Dim, format::age(context.now_ms, session.updated_at_ms())),
+                (Style::Plain, install.config().session_model(&agent_id, &session.row).id),
+                cells::flags(&session.row),
+            ]);
+        }
+        let out = &mut context.out;
+        out.line("\nPlanned session actions:")?;
+        table.print(out)?;
+        out.line("\nSummary by Label:")?;
+        let width =
+            by_label.keys().map(|(_, label)| label.chars().count()).max().unwrap_or(0).min(40);
+        for ((_, label), [kept, pruned]) in &by_label {
+            out.line(format_args!("{label:width$}  {kept} kept, {pruned} pruned"))?;
+        }
+        out.line(format_args!(
+            "Total: {} kept, {} pruned",
+            self.cleanup.after_count(),
+            self.cleanup.removed.len()
+        ))
+    }
+}

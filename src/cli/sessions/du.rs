@@ -1,0 +1,110 @@
+//! `clawstore sessions du`
+
+use std::cmp::Reverse;
+
+use clawstore::ops::{BytesByContent, BytesByKind, Intent};
+use serde_json::{Value, json};
+
+use crate::cli::args::{Selector, positive};
+use crate::cli::context::Context;
+use crate::cli::failure::Outcome;
+use crate::cli::format::bytes;
+use crate::cli::output::{Output, Style};
+use crate::cli::table::{Column, Table};
+
+const BAR_COLUMNS: u64 = 20;
+
+/// Show what uses the disk: by session, by kind and by content
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  clawstore sessions du --all-agents --limit 5")]
+pub struct Args {
+    /// How many of the largest sessions to list
+    #[arg(long, value_name = "N", default_value = "15", value_parser = positive)]
+    limit: u64,
+}
+
+pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
+    let targets = context.targets(&selector.configured()?, Intent::Read)?;
+    let (mut kinds, mut contents) = (BytesByKind::default(), BytesByContent::default());
+    let (mut sessions, mut paths) = (Vec::new(), Vec::new());
+    for target in &targets {
+        let usage = target.disk_usage()?;
+        contents += usage.by_content;
+        usage.by_session.values().for_each(|bytes| kinds += *bytes);
+        sessions.extend(
+            usage.by_session.into_iter().map(|(key, bytes)| (target.agent_id(), key, bytes)),
+        );
+        paths.push(usage.path.display().to_string());
+    }
+    let total_count = sessions.len();
+    sessions.sort_by_key(|(.., bytes)| Reverse(bytes.total()));
+    sessions.truncate(args.limit.try_into().unwrap_or(usize::MAX));
+
+    if context.json {
+        let session = |(agent_id, key, bytes): &(_, _, BytesByKind)| json!({"agentId": agent_id, "key": key, "totalBytes": bytes.total(), "byKind": bytes});
+        return context.out.json(&json!({
+            "paths": paths, "totalBytes": kinds.total(), "byKind": kinds, "byContent": contents,
+            "totalCount": total_count, "sessions": sessions.iter().map(session).collect::<Value>(),
+        }));
+    }
+    let out = &mut context.out;
+    out.safe_line(format_args!("{} in {}", bytes(kinds.total()), paths.join(", ")))?;
+    let BytesByKind { live, earlier, trash, trajectories, rows } = kinds;
+    let by_kind = [
+        ("live transcripts", live),
+        ("earlier generations", earlier),
+        ("trash", trash),
+        ("trajectories", trajectories),
+        ("rows", rows),
+    ];
+    chart(out, "By kind", kinds.total(), by_kind)?;
+    let BytesByContent { text, tool_results, images, other } = contents;
+    let by_content = [
+        ("text", text),
+        ("tool results", tool_results),
+        ("images", images),
+        ("tool calls and metadata", other),
+    ];
+    chart(out, "By content, uncompressed", text + tool_results + images + other, by_content)?;
+    let by_session = sessions
+        .iter()
+        .map(|(_, key, bytes)| (key.as_deref().unwrap_or("(no session)"), bytes.total()));
+    chart(
+        out,
+        &format!("By session, the largest {} of {total_count}", sessions.len()),
+        kinds.total(),
+        by_session,
+    )
+}
+
+fn chart<'n>(
+    out: &mut Output,
+    title: &str,
+    total: u64,
+    parts: impl IntoIterator<Item = (&'n str, u64)>,
+) -> Outcome {
+    let bar_column = out.columns.map(|_| Column::optional("", 0));
+    let mut table = Table::new(
+        [Column::kept("Size", 10), Column::kept("Share", 5)]
+            .into_iter()
+            .chain(bar_column)
+            .chain([Column::kept("", 0)]),
+    );
+    for (name, size) in parts {
+        let part_of =
+            |whole: u64| (size as f64 * whole as f64 / total.max(1) as f64).round() as usize;
+        let bar = bar_column.map(|_| {
+            (
+                Style::Accent,
+                format!("{:░<1$}", "█".repeat(part_of(BAR_COLUMNS)), BAR_COLUMNS as usize),
+            )
+        });
+        let figures = [
+            (Style::Plain, format!("{:>10}", bytes(size))),
+            (Style::Dim, format!("{:>4}%", part_of(100))),
+        ];
+        table.push(figures.into_iter().chain(bar).chain([(Style::Plain, name.to_owned())]));
+    }
+    out.line(format_args!("\n{title}"))?;
+    table.print(out)
+}

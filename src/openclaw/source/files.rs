@@ -1,0 +1,61 @@
+//! What has to be known of the legacy files themselves in order to change them.
+
+use std::path::{Path, PathBuf};
+
+use super::Source;
+use crate::openclaw::stamp::Stamp;
+use crate::{Error, Result};
+
+/// A file in the sessions folder that holds no log.
+#[derive(Debug, Clone)]
+pub(crate) struct OtherFile {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub modified_at_ms: i64,
+}
+
+impl Source {
+    /// Visits each row of the index as it is written, from its key's opening quote on.
+    pub(crate) fn raw_rows(&self, visit: &mut dyn FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
+        self.index.iter().try_for_each(|index| index.rows(&mut |raw| visit(&raw.key, raw.text)))
+    }
+
+    /// Fails unless the index is still the file that was read.
+    pub(crate) fn confirm_index(&self) -> Result<()> {
+        let (path, read) =
+            (self.location.index(), self.index.as_ref().and_then(|index| index.stamp()));
+        if Stamp::settled(path)? == read {
+            Ok(())
+        } else {
+            Err(Error::SourceChanged { path: path.to_owned() })
+        }
+    }
+
+    /// What OpenClaw left behind when it was cut short while writing the index.
+    pub(crate) fn unfinished_indexes(&self) -> impl Iterator<Item = OtherFile> {
+        let index = self.location.index().file_name().unwrap_or_default().to_string_lossy();
+        let files = self.catalog.folder.other_files.iter();
+        files.filter(move |file| is_unfinished_index(&file.path, &index)).map(|file| OtherFile {
+            path: file.path.clone(),
+            bytes: file.stamp.size_bytes,
+            modified_at_ms: file.stamp.modified_at_ms(),
+        })
+    }
+
+    /// Earlier states of the index.
+    pub(crate) fn index_backups(&self) -> &[PathBuf] {
+        &self.catalog.folder.index_backups
+    }
+}
+
+/// `<index>.[<pid>.]<uuid>.tmp`
+fn is_unfinished_index(path: &Path, index: &str) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let middle =
+        name.strip_prefix(index).and_then(|rest| rest.strip_prefix('.')?.strip_suffix(".tmp"));
+    middle.map(|middle| middle.split_once('.').unwrap_or(("", middle))).is_some_and(
+        |(pid, uuid)| {
+            pid.bytes().all(|byte| byte.is_ascii_digit()) && crate::session::key::is_uuid(uuid)
+        },
+    )
+}

@@ -1,0 +1,126 @@
+//! On random installs: the preview equals the real run, and restoring the run undoes it.
+
+use clawstore::ops::{Cleanup, CleanupOptions, Restore};
+use clawstore::policy::{Glob, Selectors};
+use clawstore::session::clock::DAY_MS;
+use clawstore::store::{Options, Removal};
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::sandbox::{Sandbox, transcript};
+
+fn random_install(sandbox: &Sandbox, random: &mut Rng) {
+    let shapes = [
+        "cron:a:run:",
+        "cron:b:run:",
+        "hook:",
+        "telegram:direct:",
+        "slack:group:",
+        "explicit:",
+        "explicit:model-run-00000000-0000-0000-0000-0000000000",
+    ];
+    let mut rows = json!({"agent:main:main": {"sessionId": "s10"}});
+    for number in 10..random.u32(12..30) {
+        let (id, age_ms) = (format!("s{number}"), random.i64(0..60) * DAY_MS + DAY_MS / 2);
+        let (has_row, mut put_one_in) =
+            (random.u8(..5) > 0, |chance: u8, suffix: &str, text: String| {
+                if random.u8(..chance) == 0 {
+                    sandbox.put(&format!("{id}{suffix}"), text);
+                    sandbox.age(&format!("{id}{suffix}"), age_ms);
+                }
+            });
+        put_one_in(3, ".jsonl", transcript(&id, &[]));
+        put_one_in(2, ".jsonl", transcript(&id, &["hello", &id]));
+        put_one_in(6, ".jsonl", transcript(&id, &["torn"]) + "{\"type\":\"mess\n");
+        put_one_in(3, ".trajectory.jsonl", format!("{}\n", json!({"sessionId": id})));
+        put_one_in(4, ".trajectory-path.json", json!({"runtimeFile": id}).to_string());
+        put_one_in(5, ".checkpoint.1.jsonl", transcript(&id, &["before"]));
+        put_one_in(4, ".jsonl.reset.2026-01-01T00-00-00.000Z", transcript(&id, &["earlier"]));
+        // Some rows share a transcript, or remember one of an earlier generation.
+        let mut row = json!({"sessionId": format!("s{}", number - u32::from(random.u8(..6) == 0)), "updatedAt": sandbox.now_ms - age_ms});
+        let extras = [
+            ("pinnedAt", json!(1)),
+            ("label", json!("same")),
+            ("updatedAt", json!(null)),
+            ("usageFamilySessionIds", json!([format!("s{}", number - 1)])),
+            ("skillsSnapshot", json!({"prompt": "skill ".repeat(99)})),
+        ];
+        extras
+            .into_iter()
+            .filter(|_| random.u8(..5) == 0)
+            .for_each(|(name, value)| row[name] = value);
+        if has_row {
+            rows[format!("agent:main:{}{number}", random.choice(shapes).unwrap())] = row;
+        }
+    }
+    sandbox.index(rows);
+    sandbox.config(json!({"session": {"maintenance": {"maxEntries": random.u8(1..15), "pruneAfter": random.u8(5..70)}}}));
+}
+
+fn random_options(random: &mut Rng) -> CleanupOptions {
+    let selectors = Selectors {
+        pattern: random.bool().then(|| Glob::new("*o*")),
+        older_than_ms: random.bool().then_some(9 * DAY_MS),
+        keep_last: random.bool().then_some(1),
+        include_durable: random.bool(),
+    };
+    CleanupOptions {
+        enforce: random.u8(..8) > 0,
+        fix_missing: random.u8(..3) == 0,
+        fix_dm_scope: random.u8(..3) == 0,
+        active_key: None,
+        selectors: if random.u8(..4) == 0 { selectors } else { Selectors::default() },
+    }
+}
+
+#[test]
+fn the_preview_equals_the_real_run_and_restoring_the_run_exports_the_same_files() {
+    let mut removed = 0;
+    for seed in crate::seeds(18) {
+        let (sandbox, mut random) = (Sandbox::new(), Rng::with_seed(seed));
+        random_install(&sandbox, &mut random);
+        let target = sandbox.target(&Options::default());
+        // Legacy files; a store; and files that OpenClaw has written since the migration.
+        if seed % 3 > 0 {
+            target.migrate(&|_| {}).unwrap();
+        }
+        if seed % 3 == 2 {
+            sandbox.session("hook:late", "late", 0, &["late"]);
+        }
+        let (files, keys) = (sandbox.export(), sandbox.keys());
+
+        let preview = target.plan_cleanup(&random_options(&mut random), sandbox.now_ms).unwrap();
+        let run = Removal::new("cleanup", sandbox.now_ms);
+        let mut done: Cleanup = target.apply_cleanup(&preview, &run).unwrap();
+        done.reclaimed_bytes = 0;
+        assert_eq!(done, preview, "seed {seed}");
+        let stays = |key: &String| {
+            preview.removed.iter().all(|removed| removed.key != format!("agent:main:{key}"))
+        };
+        assert_eq!(sandbox.keys(), Vec::from_iter(keys.into_iter().filter(stays)), "seed {seed}");
+
+        removed += preview.removed.len();
+        if preview.changes_anything() {
+            target
+                .restore(&Restore::Run { id: run.run_id, skip_taken: false }, sandbox.now_ms)
+                .unwrap();
+        }
+        let text = |files: crate::sandbox::Files| {
+            Vec::from_iter(
+                files.into_iter().map(|(name, bytes)| (name, String::from_utf8(bytes).unwrap())),
+            )
+        };
+        let (after, before) = (text(sandbox.export()), text(files));
+        let differing = |a: &[(String, String)], b: &[(String, String)]| {
+            Vec::from_iter(a.iter().filter(|file| !b.contains(file)).cloned())
+        };
+        assert_eq!(differing(&after, &before), differing(&before, &after), "seed {seed}");
+        assert_eq!(target.trash().unwrap(), [], "seed {seed}");
+        target
+            .store()
+            .unwrap()
+            .iter()
+            .for_each(|store| assert_eq!(store.verify().unwrap().problems, [], "seed {seed}"));
+    }
+    assert!(removed > 0);
+}
