@@ -43,6 +43,9 @@ pub(super) struct Salvage<R> {
     ended: bool,
     /// Where the last line's unfinished part starts, if it has one.
     pub unfinished_at: Option<u64>,
+    /// Whether a record was taken from a damaged last line that has no end yet. The rest of the
+    /// line could show it to be a part of another, so reading cannot simply go on after it.
+    pub has_guessed: bool,
     /// Each with its offset.
     pub flaws: Vec<(u64, Flaw)>,
 }
@@ -60,6 +63,7 @@ impl<R: BufRead> Salvage<R> {
             mid_line: false,
             ended: false,
             unfinished_at: None,
+            has_guessed: false,
             flaws,
         }
     }
@@ -138,6 +142,7 @@ impl<R: BufRead> Salvage<R> {
         if kept > 1 {
             self.note(at, Flaw::Glued);
         }
+        self.has_guessed = kept > 0 && !line.ends_with(b"\n");
         let (rest, rest_at) = (&line[done..], at + done as u64);
         if !line.ends_with(b"\n") && !self.mid_line && !rest.trim_ascii().is_empty() {
             self.flush_garbage();

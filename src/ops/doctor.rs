@@ -116,7 +116,11 @@ impl Target {
             (diagnosis.rows, diagnosis.rows_copied, diagnosis.logs_copied) =
                 (tally.rows, tally.rows_copied, tally.logs.len() as u64);
             diagnosis.bytes = tally.bytes(source)?;
-            source.source_logs()?.iter().for_each(|found| diagnosis.count(&found.log));
+            for found in source.source_logs()? {
+                if source.repeated(&found.log.name)?.is_none() {
+                    diagnosis.count(&found.log);
+                }
+            }
             self.advise(source);
         } else if let Some(snapshot) = snapshot {
             diagnosis.rows = snapshot.session_count()?;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::iter;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -31,7 +32,7 @@ pub struct Exported {
 /// Writes `dir/agents/<id>/sessions/` for each target. `dir` must be absent or empty.
 ///
 /// The same data always gives the same files, and they are durable when this returns. A log that
-/// cannot be read is left out and reported to its target's findings; after any other failure
+/// cannot be read to its end is reported to its target's findings; after any other failure
 /// nothing is left in `dir`.
 pub fn export(targets: &[Target], dir: &Path) -> Result<Vec<Exported>> {
     let dir = std::path::absolute(dir).at("find", dir)?;
@@ -59,7 +60,7 @@ fn export_agents(targets: &[Target], agents: &Path) -> Result<Vec<Exported>> {
     let export_one = |target: &Target| {
         // One agent can have sessions in two places, after `session.store` was changed.
         let id = target.agent_id();
-        let name = std::iter::once(id.to_owned())
+        let name = iter::once(id.to_owned())
             .chain((2..).map(|n| format!("{id}-{n}")))
             .find(|name| taken.insert(name.clone()));
         let folder = agents.join(name.unwrap_or_default()).join("sessions");
@@ -86,38 +87,15 @@ fn write_logs(sessions: &dyn Sessions, folder: &Path, findings: &Findings) -> Re
         sessions.logs()?.into_iter().partition(|log| log.kind() == LogKind::Quarantine);
     let (mut files, mut bytes) = (0, 0);
     for logs in [first, rest] {
-        let write = |(): &mut (), log: Log| {
-            (write_log(sessions, &log, folder), folder.join(log.name.as_str()))
-        };
+        let write = |(): &mut (), log: Log| write_log(sessions, &log, folder, findings);
         map_in_order(
             logs.into_iter(),
             64,
             |_| 1,
             write,
             |written| {
-                for (outcome, path) in written {
-                    match outcome {
-                        Ok(len) => (files, bytes) = (files + 1, bytes + len),
-                        Err(Error::Io { path: failed, action, source })
-                            if failed.starts_with(folder) =>
-                        {
-                            return Err(Error::Io { path: failed, action, source });
-                        }
-                        Err(
-                            error @ (Error::Io { .. }
-                            | Error::Unreadable { .. }
-                            | Error::Damaged { .. }),
-                        ) => {
-                            fs::remove_file(&path).if_present("remove", &path)?;
-                            findings.add(
-                                Severity::Error,
-                                "log_not_exported",
-                                &path,
-                                format!("left out: {}", error.with_causes()),
-                            );
-                        }
-                        Err(error) => return Err(error),
-                    }
+                for len in written.filter_map(Result::transpose) {
+                    (files, bytes) = (files + 1, bytes + len?);
                 }
                 Ok(())
             },
@@ -126,7 +104,13 @@ fn write_logs(sessions: &dyn Sessions, folder: &Path, findings: &Findings) -> Re
     Ok((files, bytes))
 }
 
-fn write_log(sessions: &dyn Sessions, log: &Log, folder: &Path) -> Result<u64> {
+/// The file's size, or `None` if it is left out.
+fn write_log(
+    sessions: &dyn Sessions,
+    log: &Log,
+    folder: &Path,
+    findings: &Findings,
+) -> Result<Option<u64>> {
     let (path, quarantine_path) =
         (folder.join(log.name.as_str()), folder.join(log.name.quarantine().as_str()));
     if let Some(parent) = path.parent().filter(|parent| *parent != folder) {
@@ -135,12 +119,24 @@ fn write_log(sessions: &dyn Sessions, log: &Log, folder: &Path) -> Result<u64> {
     let mut file =
         platform::private_file().write(true).create_new(true).open(&path).at("create", &path)?;
     let (mut quarantine, mut len) = (None, 0);
-    for chunk in sessions.read(&log.name)? {
-        match chunk? {
-            Chunk::Data(data) => {
+    for chunk in sessions.read(&log.name).unwrap_or_else(|error| Box::new(iter::once(Err(error)))) {
+        match chunk {
+            Err(error @ (Error::Io { .. } | Error::Unreadable { .. })) if len > 0 => {
+                let message = format!("it ends early: {}", error.with_causes());
+                findings.add(Severity::Error, "log_cut_short", &path, message);
+                break;
+            }
+            Err(error @ (Error::Io { .. } | Error::Unreadable { .. } | Error::Damaged { .. })) => {
+                let message = format!("left out: {}", error.with_causes());
+                findings.add(Severity::Error, "log_not_exported", &path, message);
+                drop(file);
+                return fs::remove_file(&path).at("remove", &path).map(|()| None);
+            }
+            Err(error) => return Err(error),
+            Ok(Chunk::Data(data)) => {
                 len += file.write_all(&data).map(|()| data.len() as u64).at("write", &path)?
             }
-            Chunk::Quarantine { bytes, .. } => {
+            Ok(Chunk::Quarantine { bytes, .. }) => {
                 let open =
                     || platform::private_file().append(true).create(true).open(&quarantine_path);
                 let mut file = quarantine.map_or_else(open, Ok).at("create", &quarantine_path)?;
@@ -153,7 +149,7 @@ fn write_log(sessions: &dyn Sessions, log: &Log, folder: &Path) -> Result<u64> {
     let modified = crate::session::clock::to_system_time(log.modified_at_ms);
     file.set_modified(modified).and_then(|()| file.sync_all()).at("write", &path)?;
     quarantine.map(|file| file.sync_all().at("write", &quarantine_path)).transpose()?;
-    Ok(len)
+    Ok(Some(len))
 }
 
 /// Rows are written by key. They wait in a file for their turn, since they can be large.

@@ -102,6 +102,15 @@ fn a_half_written_line_is_taken_once_it_is_whole() {
 }
 
 #[test]
+fn a_half_written_line_that_ends_like_a_record_is_still_taken_whole() {
+    let sandbox = migrated();
+    sandbox.append("s.jsonl", r#"{"type":"custom","data":{"type":"note","timestamp":1}"#);
+    sandbox.export();
+    sandbox.append("s.jsonl", ",\"id\":\"c\"}\n");
+    assert_eq!(sandbox.export()["s.jsonl"], fs::read(sandbox.file("s.jsonl")).unwrap());
+}
+
+#[test]
 fn a_line_that_is_never_finished_stays_in_quarantine() {
     let sandbox = migrated();
     let torn = &message(1, "lost")[..90];

@@ -238,3 +238,20 @@ fn locks_and_unreadable_files_count_as_skipped() {
     }
     assert_eq!(holders(&sandbox.export(), "kept"), ["s.jsonl"]);
 }
+
+#[test]
+fn a_compressed_archive_that_is_cut_short_gives_its_first_records() {
+    let (sandbox, name) =
+        (with_transcript(transcript("s", &[])), "old.jsonl.deleted.2026-01-02T03-04-05.678Z");
+    let [whole, cut] = [transcript("old", &["kept"]), message(1, "lost")]
+        .map(|text| zrip::compress(text.as_bytes(), 1).unwrap());
+    sandbox.put(&format!("{name}.zst"), [&whole, &cut[..20]].concat());
+    assert!(sandbox.run(&["export", "out"]).exits(3).stderr.contains("[log_cut_short]"));
+    for _before_and_after in 0..2 {
+        assert_eq!(sandbox.export()[name], transcript("old", &["kept"]).as_bytes());
+        assert_eq!(
+            sandbox.run(&["doctor", "--fix", "--json"]).exits(3).warnings(),
+            ["log_unreadable"]
+        );
+    }
+}

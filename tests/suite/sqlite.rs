@@ -185,6 +185,30 @@ fn an_upgrade_from_files_to_sqlite_after_migration_repeats_nothing() {
 }
 
 #[test]
+fn a_topics_transcript_follows_an_upgrade_under_the_databases_name() {
+    for is_moved_away in [true, false] {
+        let sandbox = Sandbox::new();
+        sandbox.session("main", "s", 9, &["topical"]);
+        fs::rename(sandbox.file("s.jsonl"), sandbox.file("s-topic-7.jsonl")).unwrap();
+        sandbox.migrate();
+        let database = create(&sandbox, 23);
+        put_row(&database, KEY, "s", sandbox.now_ms);
+        put_events(&database, "s", &["topical"]);
+        if is_moved_away {
+            let moved = format!(
+                "{SESSIONS}/../session-sqlite-import-archive/key.s-topic-7.jsonl.imported-1"
+            );
+            sandbox.write(&moved, transcript("s", &["topical"]));
+            fs::remove_file(sandbox.file("s-topic-7.jsonl")).unwrap();
+        }
+        for _ in 0..2 {
+            assert_eq!(holders(&sandbox.export(), "topical"), ["s.jsonl"]);
+            assert_eq!(sandbox.migrate().json()["stores"][0]["transcripts"], 1);
+        }
+    }
+}
+
+#[test]
 fn a_later_schema_is_read_with_a_warning_or_refused_by_name() {
     let sandbox = Sandbox::new();
     let database = create(&sandbox, 40);

@@ -17,6 +17,8 @@ pub(super) enum Place {
         own_name: LogName,
         /// A log that it may merely repeat.
         twin: Option<LogName>,
+        /// Whether it does, once they have been compared.
+        repeats: OnceLock<bool>,
     },
     Database(DatabaseLog),
 }
@@ -67,7 +69,15 @@ impl Catalog {
                     false => Some(own_name.clone()),
                 };
                 places.extend(name.map(|name| {
-                    (name, Place::File { file: file.clone(), own_name: own_name.clone(), twin })
+                    (
+                        name,
+                        Place::File {
+                            file: file.clone(),
+                            own_name: own_name.clone(),
+                            twin,
+                            repeats: OnceLock::new(),
+                        },
+                    )
                 }));
             }
         }

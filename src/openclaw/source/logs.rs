@@ -278,8 +278,9 @@ impl Source {
     }
 
     /// The log that holds all that `name` holds, if there is one.
-    pub(super) fn repeated(&self, name: &LogName) -> Result<Option<&LogName>> {
-        let Some(Place::File { twin: Some(twin), .. }) = self.catalog.places.get(name) else {
+    pub(crate) fn repeated(&self, name: &LogName) -> Result<Option<&LogName>> {
+        let Some(Place::File { twin: Some(twin), repeats, .. }) = self.catalog.places.get(name)
+        else {
             return Ok(None);
         };
         let compare = || -> Result<bool> {
@@ -294,10 +295,10 @@ impl Source {
             }
             Ok(true)
         };
-        match compare() {
+        match repeats.get().map_or_else(compare, |&known| Ok(known)) {
             Err(changed @ Error::SourceChanged { .. }) => Err(changed),
             // If either cannot be read, both are needed.
-            outcome => Ok(outcome.unwrap_or(false).then_some(twin)),
+            outcome => Ok(repeats.get_or_init(|| outcome.unwrap_or(false)).then_some(twin)),
         }
     }
 

@@ -125,10 +125,10 @@ impl LogReader<'_> {
         let settled_bytes = salvage.unfinished_at.unwrap_or(salvage.offset_bytes());
         let bookmark = match (salvage.input(), &self.file) {
             (Lines::Database(events, _), _) => Events::position(events).map(Bookmark::Database),
-            (_, Some(file)) => {
+            (_, Some(file)) if !salvage.has_guessed => {
                 file.bookmark(settled_bytes, salvage.offset_bytes())?.map(Bookmark::File)
             }
-            (_, None) => None,
+            _ => None,
         };
         Ok(LogEnd { bookmark, settled_bytes })
     }

@@ -99,6 +99,9 @@ impl<'s> Plan<'s> {
                 Err(error) => plan.failures.push((found, error)),
             }
         }
+        if homeless.iter().any(|job| job.source.in_database) {
+            vanished.extend(planner.superseded_files()?);
+        }
         let mut loose = if homeless.is_empty() {
             HashMap::new()
         } else {
@@ -117,8 +120,25 @@ impl<'s> Plan<'s> {
 }
 
 impl<'s> Planner<'s, '_> {
+    /// The stored files that the database has come to hold too, as after an upgrade.
+    fn superseded_files(&self) -> Result<Vec<(Digest, SeenLog)>> {
+        let mut superseded = Vec::new();
+        for SourceLog { log, .. } in
+            self.source.source_logs()?.iter().filter(|log| !log.in_database)
+        {
+            if let Some(seen) = self.snapshot.seen_log(&log.name)?.filter(|seen| seen.log.is_some())
+                && self.source.repeated(&log.name)?.is_some()
+            {
+                superseded.push((Digest::of(log.name.as_str()), seen));
+            }
+        }
+        Ok(superseded)
+    }
+
     fn job_by_name(&self, source: &'s SourceLog, seen: Option<SeenLog>) -> Result<Job<'s>> {
         let described = self.source.describe(source)?;
+        // A mere repeat lets go of what was stored for it, which the log that it repeats takes over.
+        let seen = seen.filter(|_| described.is_some());
         let log = described.clone().unwrap_or_else(|| source.log.clone());
         let sieve = Sieve::new(log.kind(), self.purged.marks_for(&log));
         let mut job =
