@@ -17,6 +17,7 @@ mod corpus;
 
 mod listing;
 mod migration;
+mod reading;
 
 use bench::Bench;
 
@@ -26,6 +27,7 @@ type Group = (&'static str, fn(&mut Bench));
 const GROUPS: &[Group] = &[
     ("migration", migration::run),
     ("listing", listing::run),
+    ("reading", reading::run),
 ];
 
 fn main() {

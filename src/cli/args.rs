@@ -85,6 +85,14 @@ impl Selector {
         }
     }
 
+    /// For reading conversations: by default the default agent, and any agent on disk if asked.
+    pub fn for_reading(&self) -> Outcome<Selection> {
+        match self.configured()? {
+            Selection::Default => Ok(Selection::Default),
+            _ => self.everything(),
+        }
+    }
+
     /// For commands that must miss nothing: agents that exist only on disk too, and by default all.
     pub fn everything(&self) -> Outcome<Selection> {
         Ok(match self.configured()? {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use clawstore::openclaw::{Environment, Install};
 use clawstore::ops::{Intent, Selection, Target};
+use clawstore::policy::Places;
 use clawstore::session::{Finding, Findings, Severity, clock};
 use clawstore::store::Options;
 
@@ -61,6 +62,18 @@ impl Context {
 
     pub fn targets(&mut self, selection: &Selection, intent: Intent) -> Outcome<Vec<Target>> {
         Ok(Target::select(&self.install()?, selection, intent, &self.options, &self.findings)?)
+    }
+
+    /// The directories whose paths redaction hides.
+    pub fn places(&mut self, target: &Target) -> Outcome<Places> {
+        let install = self.install()?;
+        let own_state_dir = target.location().and_then(|location| location.state_dir());
+        let state_dirs = own_state_dir.into_iter().chain([install.state_dir()]);
+        let places =
+            state_dirs.fold(Places::default(), |all, dir| all.with(dir, "$OPENCLAW_STATE_DIR"));
+        let homes =
+            install.env().get("HOME").map(Into::into).into_iter().chain([install.env().home()]);
+        Ok(homes.fold(places, |all, home| all.with(&home, "~")))
     }
 
     /// For a command that prints the findings itself.

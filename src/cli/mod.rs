@@ -17,6 +17,7 @@ mod route;
 mod sessions;
 mod table;
 mod verify;
+mod when;
 
 use std::process::ExitCode;
 

@@ -65,6 +65,15 @@ impl Output {
         self.line("")
     }
 
+    /// JSON text as it is, on a line of its own.
+    pub fn raw_json(&mut self, json: &[u8]) -> Outcome {
+        // A carriage return can stand only between tokens, where it means nothing.
+        let mut pieces = json.split(|&byte| byte == b'\r');
+        let written = pieces.try_for_each(|piece| JsonEscaper(&mut self.stdout).write_all(piece));
+        written.map_err(Failure::Output)?;
+        self.line("")
+    }
+
     pub fn flush(&mut self) -> Outcome {
         self.stdout.flush().map_err(Failure::Output)
     }

@@ -3,6 +3,8 @@
 mod class;
 mod command;
 mod glob;
+pub(crate) mod recall;
+mod redact;
 mod reset;
 pub(crate) mod retention;
 mod routing;
@@ -11,6 +13,7 @@ mod setting;
 pub use class::{KeyClass, Kind, ResetType};
 pub(crate) use command::{Command, Commands};
 pub use glob::Glob;
+pub use redact::{Places, redact};
 pub use reset::{Exemption, Freshness, ResetReason, ResetRule, Resets, Zone};
 pub use retention::{
     Action, BudgetOutcome, DiskBudget, MaintenanceMode, Protection, Retention, Selectors,

@@ -110,6 +110,8 @@ struct Node {
     role: Role,
     parent: Option<u32>,
     first_kept: Option<u32>,
+    /// Whether it names a parent or a target that is not among the records before it.
+    names_unknown: bool,
 }
 
 /// Takes a transcript's records in order, and answers with their positions, counted from 0.
@@ -161,7 +163,10 @@ impl Tree {
                 _ => self.tip,
             },
         };
-        self.nodes.push(Node { role: link.role, parent, first_kept: find(link.target) });
+        let named = if link.role == Role::Leaf { link.target } else { link.parent.flatten() };
+        let names_unknown = named.is_some() && find(named).is_none();
+        let first_kept = find(link.target);
+        self.nodes.push(Node { role: link.role, parent, first_kept, names_unknown });
         match link.role {
             Role::Header => return,
             Role::Unknown => {}
@@ -179,8 +184,28 @@ impl Tree {
 
     /// The whole branch, from its root to the tip.
     pub fn active(&self) -> Vec<usize> {
-        let chain = std::iter::successors(self.tip, |&at| self.nodes[at as usize].parent)
-            .map(|at| at as usize);
+        self.tip.map_or_else(Vec::new, |tip| self.branch_to(tip as usize))
+    }
+
+    /// For a tree that was given only the last records of a transcript: as much of the end of
+    /// [`Tree::active`] as no earlier record could change.
+    pub(crate) fn certain_end(&self) -> Vec<usize> {
+        // Where such a leaf leads also decides whether a reset still counts.
+        if self.nodes.iter().any(|node| node.role == Role::Leaf && node.names_unknown) {
+            return Vec::new();
+        }
+        let mut branch = self.active();
+        branch.split_off(branch.iter().rposition(|&at| self.nodes[at].names_unknown).unwrap_or(0))
+    }
+
+    /// The record that the one at `at` follows, or that a leaf leads to.
+    pub(crate) fn parent_of(&self, at: usize) -> Option<usize> {
+        Some(self.nodes.get(at)?.parent? as usize)
+    }
+
+    /// The branch that ends with the record at `end`, which must have been added.
+    pub(crate) fn branch_to(&self, end: usize) -> Vec<usize> {
+        let chain = std::iter::successors(Some(end), |&at| self.parent_of(at));
         let mut branch: Vec<_> = chain.filter(|&at| self.nodes[at].role != Role::Leaf).collect();
         branch.reverse();
         branch
@@ -248,6 +273,35 @@ mod tests {
             ("message", "c", r#","parentId":"gone""#),
         ]);
         assert_eq!(tree.active(), [0, 1, 2]);
+    }
+
+    #[test]
+    fn the_certain_end_of_any_suffix_is_an_end_of_the_whole_branch() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut certain = 0;
+        for _ in 0..2_000 {
+            let entries: Vec<(&str, String, String)> = (0..12)
+                .map(|at: i32| {
+                    let mut near = || at - random.i32(-1..5).max(random.i32(-1..2));
+                    let (parent, target) = (near(), near());
+                    let more = match random.u8(..12) {
+                        0 => String::new(),
+                        1 => r#","parentId":null"#.to_owned(),
+                        2 => format!(r#","parentId":"{parent}","appendMode":"side""#),
+                        _ => format!(r#","parentId":"{parent}","targetId":"{target}""#),
+                    };
+                    let kind = ["leaf", "reset", "novel"].get(random.usize(..12));
+                    (*kind.unwrap_or(&"message"), (at % 10).to_string(), more)
+                })
+                .collect();
+            let entries: Vec<_> = entries.iter().map(|(a, b, c)| (*a, &**b, &**c)).collect();
+            let first = random.usize(..entries.len());
+            let end: Vec<_> =
+                tree(&entries[first..]).certain_end().iter().map(|at| at + first).collect();
+            assert!(tree(&entries).active().ends_with(&end), "from {first}: {entries:#?}");
+            certain += end.len();
+        }
+        assert!(certain > 2_000);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What can be wrong with a transcript although every line of it parses.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::branch::{Link, Role, Tree, hash_of};
 use super::{Json, Message};
@@ -61,6 +61,15 @@ pub(crate) struct Health {
     tools: Vec<(usize, u64, bool)>,
 }
 
+/// What [`Health`] made of a whole transcript.
+pub(crate) struct Checked {
+    pub tree: Tree,
+    /// Each with the position of its record, by kind.
+    pub faults: Vec<(Fault, usize)>,
+    /// Each call that has no result: its record, and the hash of its id.
+    pub unanswered: HashSet<(usize, u64)>,
+}
+
 impl Health {
     pub fn push(&mut self, Facts { link, calls, answers }: Facts) {
         let at = self.records;
@@ -81,9 +90,8 @@ impl Health {
         self.tree.push_link(link);
     }
 
-    /// Each fault with the position of its record, by kind. Tools count only in what a model would
-    /// be sent, where a provider may refuse half a pair.
-    pub fn faults(mut self) -> Vec<(Fault, usize)> {
+    /// Tools count only in what a model would be sent, where a provider may refuse half a pair.
+    pub fn finish(mut self) -> Checked {
         for (id, at) in self.unknown_parents {
             self.faults.push((
                 if self.tree.knows(id) { Fault::ParentLater } else { Fault::ParentMissing },
@@ -91,19 +99,19 @@ impl Health {
             ));
         }
         let context = self.tree.context();
-        let mut open = HashMap::new();
+        let (mut open, mut unanswered) = (HashMap::new(), HashSet::new());
         for (at, id, is_call) in
             self.tools.into_iter().filter(|(at, ..)| context.binary_search(at).is_ok())
         {
             if is_call {
-                self.faults
-                    .extend(open.insert(id, at).map(|earlier| (Fault::CallWithoutResult, earlier)));
+                unanswered.extend(open.insert(id, at).map(|earlier| (earlier, id)));
             } else if open.remove(&id).is_none() {
                 self.faults.push((Fault::ResultWithoutCall, at));
             }
         }
-        self.faults.extend(open.into_values().map(|at| (Fault::CallWithoutResult, at)));
+        unanswered.extend(open.into_iter().map(|(id, at)| (at, id)));
+        self.faults.extend(unanswered.iter().map(|&(at, _)| (Fault::CallWithoutResult, at)));
         self.faults.sort_unstable();
-        self.faults
+        Checked { tree: self.tree, faults: self.faults, unanswered }
     }
 }

@@ -17,11 +17,11 @@ mod query;
 mod read;
 mod row;
 
-pub(crate) use branch::Tip;
 pub use branch::Tree;
+pub(crate) use branch::{Tip, hash_of};
 pub use entry::{Entry, Message, Part, Role, ToolCall};
 pub use finding::{Finding, Findings, Severity};
-pub(crate) use health::{Facts, Fault, Health};
+pub(crate) use health::{Checked, Facts, Fault, Health};
 pub use json::Json;
 pub(crate) use log::{CHUNK_BYTES, lines};
 pub use log::{Chunk, Chunks, Header, Log, MAX_RECORD_BYTES, records};

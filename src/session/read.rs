@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use super::{Chunk, Chunks, Json, Log, LogName, Page, PageBuilder, Query, Session, records};
+use super::{Chunk, Chunks, Json, Log, LogName, Page, PageBuilder, Query, Session, lines, records};
 use crate::Result;
 
 /// How much of a row to read.
@@ -80,6 +80,43 @@ pub trait Sessions: Send + Sync {
         for chunk in self.read(log)? {
             if let Chunk::Data(data) = chunk? {
                 records(&data).try_for_each(&mut *visit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How many records a log has, if that is known without reading it. Where it is, the cost of
+    /// [`Sessions::read_from`] follows what is read.
+    fn record_count(&self, _log: &LogName) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    /// Reads a log's records, and nothing else, from the one at position `first`.
+    fn read_from(&self, log: &LogName, mut first: usize) -> Result<Chunks<'_>> {
+        Ok(Box::new(self.read(log)?.filter_map(move |chunk| match chunk {
+            Ok(Chunk::Data(mut data)) => {
+                let passed = lines(&data).take(first).inspect(|_| first -= 1);
+                data.drain(..passed.map(<[u8]>::len).sum::<usize>());
+                (!data.is_empty()).then_some(Ok(Chunk::Data(data)))
+            }
+            Ok(Chunk::Quarantine { .. }) => None,
+            Err(error) => Some(Err(error)),
+        })))
+    }
+
+    /// Visits each record from position `first` on, with its position.
+    fn for_each_record_from(
+        &self,
+        log: &LogName,
+        first: usize,
+        visit: &mut dyn FnMut(usize, Json<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut positions = first..;
+        for chunk in self.read_from(log, first)? {
+            if let Chunk::Data(data) = chunk? {
+                records(&data)
+                    .zip(&mut positions)
+                    .try_for_each(|(record, at)| visit(at, record))?;
             }
         }
         Ok(())

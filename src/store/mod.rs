@@ -67,7 +67,7 @@ pub(crate) use events::EventKey;
 pub(crate) use logs::StoredLog;
 pub(crate) use rows::PackedSession;
 pub use schema::FORMAT_VERSION;
-pub(crate) use schema::{RowOrigin, SeenLog, SeenRow, SourceState, Tombstone};
+pub(crate) use schema::{LogId, RowOrigin, SeenLog, SeenRow, SourceState, Tombstone};
 pub(crate) use seen::RowState;
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;
@@ -124,6 +124,11 @@ impl Options {
         engine.create_if_absent()?;
         Store::checked(engine)
     }
+}
+
+/// When the store in `dir` was last opened for writing or written to. Only a hint of a commit.
+pub(crate) fn modified(dir: &Path) -> Option<std::time::SystemTime> {
+    dir.join(engine::DATABASE_NAME).metadata().and_then(|file| file.modified()).ok()
 }
 
 /// The sessions of one agent. Share it between threads by reference or in an `Arc`.

@@ -11,7 +11,7 @@ use super::schema::{FORMAT, FORMAT_VERSION, TableId};
 use super::segment::SegmentReader;
 use super::table::{self, Bytes, KeyRange, Order, RawEntry, View};
 use super::{log_reader, logs, rows};
-use crate::session::{Chunks, Detail, Log, LogName, Page, Query, Session, Sessions};
+use crate::session::{Chunk, Chunks, Detail, Log, LogName, Page, Query, Session, Sessions};
 use crate::{Error, Result};
 
 /// The store as it stood at one commit. It blocks no writer.
@@ -130,6 +130,15 @@ impl Sessions for Snapshot {
 
     fn logs_of(&self, key: &str) -> Result<Vec<Log>> {
         Ok(logs::by_name(logs::of_key(self, key)?))
+    }
+
+    fn record_count(&self, log: &LogName) -> Result<Option<usize>> {
+        Ok(logs::require(self, log)?.record.lines.try_into().ok())
+    }
+
+    fn read_from(&self, log: &LogName, first: usize) -> Result<Chunks<'_>> {
+        let data = log_reader::data_from(self, &logs::require(self, log)?, first as u64);
+        Ok(Box::new(data.map(|data| data.map(Chunk::Data))))
     }
 
     fn last_records(&self, log: &LogName, count: usize) -> Result<Vec<Vec<u8>>> {

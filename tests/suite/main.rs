@@ -25,6 +25,7 @@ mod limits;
 mod listing;
 mod migration;
 mod purging;
+mod reading;
 mod resolving;
 mod restoring;
 mod salvage;

@@ -35,7 +35,7 @@ const PASSED_ON: [&str; 27] = [
 ];
 
 #[derive(Clone, Copy)]
-struct Limit(Option<usize>);
+pub struct Limit(pub Option<usize>);
 
 #[derive(clap::Args, Default, Clone, Copy)]
 #[group(id = "listing")]
@@ -60,7 +60,7 @@ pub struct Args {
     trash: bool,
 }
 
-fn limit(text: &str) -> Result<Limit, &'static str> {
+pub fn limit(text: &str) -> Result<Limit, &'static str> {
     match positive(text) {
         _ if text.trim().eq_ignore_ascii_case("all") => Ok(Limit(None)),
         Ok(count) => Ok(Limit(Some(count.try_into().unwrap_or(usize::MAX)))),

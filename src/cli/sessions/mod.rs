@@ -6,9 +6,16 @@ mod cleanup_report;
 mod compact;
 mod delete;
 mod du;
+mod export_trajectory;
+mod hits;
 pub(super) mod list;
 mod purge;
+mod recall;
+mod repair;
 mod restore;
+mod search;
+mod show;
+mod tail;
 mod trash;
 
 use clawstore::ops::{Intent, Target};
@@ -35,6 +42,12 @@ enum Command {
     /// List sessions, newest first (the default)
     #[command(after_help = list::EXAMPLES)]
     List(list::Args),
+    Show(show::Args),
+    Search(search::Args),
+    Recall(recall::Args),
+    Tail(tail::Args),
+    ExportTrajectory(export_trajectory::Args),
+    Repair(repair::Args),
     Compact(compact::Args),
     Cleanup(cleanup::Args),
     Delete(delete::Args),
@@ -53,6 +66,12 @@ pub fn run(context: &mut Context, Args { list, selector, command }: Args) -> Out
         Some(Command::Restore(args)) => restore::run(context, &selector, &args),
         Some(Command::Purge(args)) => purge::run(context, &selector, &args),
         Some(Command::Du(args)) => du::run(context, &selector, &args),
+        Some(Command::Show(args)) => show::run(context, &selector, &args),
+        Some(Command::Search(args)) => search::run(context, &selector, &args),
+        Some(Command::Recall(args)) => recall::run(context, &selector, &args),
+        Some(Command::Tail(args)) => tail::run(context, &selector, &args),
+        Some(Command::ExportTrajectory(args)) => export_trajectory::run(context, &selector, &args),
+        Some(Command::Repair(args)) => repair::run(context, &selector, &args),
     }
 }
 

@@ -96,6 +96,18 @@ impl Config {
             .or_else(|| self.get_lenient(&format!("agents.defaults.{setting}")))
     }
 
+    /// Whether an agent is set to recall its other private conversations. Its own setting beats an
+    /// inherited one, whichever way either is spelled.
+    pub fn remembers_across_conversations(&self, agent_id: &str) -> bool {
+        let own = self.declared().into_iter().find(|(id, _)| id == agent_id);
+        let levels =
+            [own.map(|(_, agent)| agent), self.get_lenient("agents.defaults"), Some(&self.root)];
+        let mut settings = (levels.into_iter().flatten())
+            .flat_map(|level| [&level["memory"]["search"], &level["memorySearch"]])
+            .map(|search| &search["rememberAcrossConversations"]);
+        self.agents().is_ok() && settings.find(|set| !set.is_null()).is_some_and(|set| set == true)
+    }
+
     /// The model that is configured for an agent, if any is.
     pub fn agent_model(&self, agent_id: &str) -> Option<Model> {
         let models =

@@ -37,7 +37,7 @@ impl HealthCheck {
                 HARMLESS,
             );
         }
-        for same in self.0.faults().chunk_by(|a, b| a.0 == b.0) {
+        for same in self.0.finish().faults.chunk_by(|a, b| a.0 == b.0) {
             let (code, what, left) = match same[0].0 {
                 Fault::NoHeader => {
                     ("header_missing", "is no session header", "`sessions repair` can add one")

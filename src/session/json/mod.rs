@@ -78,6 +78,14 @@ impl<'a> Json<'a> {
         })
     }
 
+    /// Every string, number and literal at any depth, without the names of members.
+    pub fn scalars(self) -> impl Iterator<Item = Json<'a>> {
+        let mut tokens = layout::tokens(self.0).peekable();
+        std::iter::from_fn(move || Some((tokens.next()?, tokens.peek() == Some(&&b":"[..]))))
+            .filter(|(token, is_name)| !is_name && !b"{}[],:".contains(&token[0]))
+            .map(|(token, _)| Self(token))
+    }
+
     fn elements<T>(
         self,
         opener: u8,
@@ -206,7 +214,8 @@ fn unescape(mut body: &[u8]) -> String {
     text
 }
 
-fn leading_code_unit(text: &[u8]) -> Option<u16> {
+/// The value of the `\u` escape that `text` starts with.
+pub(crate) fn leading_code_unit(text: &[u8]) -> Option<u16> {
     let digits = text.strip_prefix(b"\\u")?.get(..4)?;
     u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
 }

@@ -1,0 +1,72 @@
+//! `clawstore sessions recall`
+
+use clawstore::ops::{self, Intent, Recall};
+use serde_json::{Value, json};
+
+use super::hits;
+use crate::cli::args::{Selector, positive};
+use crate::cli::context::Context;
+use crate::cli::failure::Outcome;
+use crate::cli::output;
+
+/// Find what bears on a question in an agent's other private conversations
+///
+/// It is off unless the agent's memorySearch.rememberAcrossConversations is true. Groups and
+/// channels give nothing and get nothing.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  clawstore sessions recall --session-key main 'dentist appointment'"
+)]
+#[group(id = "recalling")]
+pub struct Args {
+    /// The words to look for
+    #[arg(required = true)]
+    query: Vec<String>,
+    /// The conversation that is asking
+    #[arg(long, value_name = "KEY")]
+    session_key: String,
+    /// How many excerpts to print at most
+    #[arg(long, value_name = "N", default_value = "5", value_parser = positive)]
+    limit: u64,
+}
+
+pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
+    let selection = selector.for_reading()?.or_agent_of(&args.session_key);
+    let targets = context.targets(&selection, Intent::Read)?;
+    let (target, session) = ops::resolve(&targets, &args.session_key)?;
+    let (install, limit) = (context.install()?, args.limit.try_into().unwrap_or(usize::MAX));
+    let (status, found, why_none) = match target.recall(
+        install.config(),
+        &session.key,
+        &args.query.join(" "),
+        limit,
+    )? {
+        Recall::Found(found) => ("ok", found, "Nothing was found."),
+        Recall::NotPrivate => (
+            "not_private",
+            Vec::new(),
+            "This conversation is not known to be private, so it recalls nothing.",
+        ),
+        Recall::Off => (
+            "off",
+            Vec::new(),
+            "Recall is off. Set the agent's memorySearch.rememberAcrossConversations to true in \
+                 openclaw.json (memory.search.rememberAcrossConversations in later releases).",
+        ),
+    };
+    if context.json {
+        let scored = |(score, hit): &(f64, _)| {
+            let mut hit = hits::to_json(hit, selector);
+            hit["score"] = (*score).into();
+            hit
+        };
+        let listed: Value = found.iter().map(scored).collect();
+        return context
+            .out
+            .json(&json!({"sessionKey": session.key, "status": status, "hits": listed}));
+    }
+    if found.is_empty() {
+        output::to_stderr(why_none);
+    }
+    found.iter().try_for_each(|(_, hit)| hits::print(&mut context.out, hit, selector))
+}

@@ -1,0 +1,106 @@
+//! `clawstore sessions search`
+
+use clap::ValueEnum;
+use clawstore::ops::{Case, Hits, Intent, Pattern, Search, Selection};
+use clawstore::policy::Glob;
+use clawstore::session::Role;
+use serde_json::{Value, json};
+
+use super::hits;
+use super::list::{Limit, limit};
+use crate::cli::args::Selector;
+use crate::cli::context::Context;
+use crate::cli::failure::Outcome;
+use crate::cli::format::count;
+use crate::cli::{output, when};
+
+/// Search what was said, newest first
+///
+/// It reads every generation, archive and orphan, and the trash, with tool calls and their output.
+/// Case matters only if the pattern has a capital letter.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  clawstore sessions search 'boarding pass' --all-agents
+  clawstore sessions search --regex 'exit code [1-9]' --role tool --since 7d")]
+#[group(id = "searching")]
+pub struct Args {
+    /// The text to look for
+    pattern: String,
+    /// Take the pattern as a regular expression
+    #[arg(long)]
+    regex: bool,
+    /// Ignore case, even if the pattern has a capital letter
+    #[arg(long, short)]
+    ignore_case: bool,
+    /// Match case, even if it has none
+    #[arg(long, short = 's', conflicts_with = "ignore_case")]
+    case_sensitive: bool,
+    /// Only keys that match, such as 'telegram:*'. May be repeated
+    #[arg(long = "match", value_name = "GLOB")]
+    keys: Vec<String>,
+    /// Only messages from this side. May be repeated
+    #[arg(long, value_enum, value_delimiter = ',')]
+    role: Vec<Side>,
+    /// Only from this time on: an age such as 2h, a date, or an RFC 3339 time
+    #[arg(long, value_name = "WHEN", value_parser = when::since)]
+    since: Option<i64>,
+    /// Only up to this time
+    #[arg(long, value_name = "WHEN", value_parser = when::until)]
+    until: Option<i64>,
+    /// How many hits to print, or `all`
+    #[arg(long, value_name = "N|all", default_value = "100", value_parser = limit)]
+    limit: Limit,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Side {
+    User,
+    Assistant,
+    #[value(alias = "toolResult")]
+    Tool,
+    System,
+}
+
+pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
+    let case = match (args.ignore_case, args.case_sensitive) {
+        (true, _) => Case::Ignored,
+        (_, true) => Case::Sensitive,
+        _ => Case::Smart,
+    };
+    let role = |side: &Side| match side {
+        Side::User => Role::User,
+        Side::Assistant => Role::Assistant,
+        Side::Tool => Role::Tool,
+        Side::System => Role::Other,
+    };
+    let search = Search {
+        pattern: if args.regex { Pattern::regex } else { Pattern::literal }(&args.pattern, case)?,
+        keys: args.keys.iter().map(|glob| Glob::new(glob)).collect(),
+        roles: args.role.iter().map(role).collect(),
+        since_ms: args.since,
+        until_ms: args.until,
+        limit: args.limit.0.unwrap_or(usize::MAX),
+    };
+    let selection = selector.for_reading()?;
+    let Hits { hits, total_count } = search.run(&context.targets(&selection, Intent::Read)?)?;
+    let has_more = total_count > hits.len() as u64;
+    if context.json {
+        let listed: Value = hits.iter().map(|hit| hits::to_json(hit, selector)).collect();
+        let mut answer =
+            json!({"count": hits.len(), "totalCount": total_count, "hasMore": has_more});
+        answer["hits"] = listed;
+        return context.out.json(&answer);
+    }
+    hits.iter().try_for_each(|hit| hits::print(&mut context.out, hit, selector))?;
+    context.out.flush()?;
+    let total = count(total_count, "hit");
+    output::to_stderr(&match total_count {
+        0 if selection == Selection::Default => {
+            "No hits. --all-agents searches the other agents too.".into()
+        }
+        _ if has_more => format!("The newest {} of {total}. --limit prints more.", hits.len()),
+        _ => format!("{total}."),
+    });
+    Ok(())
+}

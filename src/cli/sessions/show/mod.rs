@@ -1,0 +1,192 @@
+//! `clawstore sessions show`
+
+mod render;
+
+use clap::ValueEnum;
+use clawstore::ops::{Conversation, Extent, Generation, Intent, Subject, Target};
+use clawstore::policy::{Places, redact};
+use clawstore::session::{Entry, Json, LogName};
+use serde_json::{Value, json};
+
+use self::render::Renderer;
+use crate::cli::args::Selector;
+use crate::cli::context::Context;
+use crate::cli::failure::Outcome;
+use crate::cli::output::{self, Style};
+use crate::cli::{format, when};
+
+/// Print a conversation
+///
+/// It shows the active branch, without what was rewound. Times are in UTC.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  clawstore sessions show main --last 20
+  clawstore sessions show telegram:direct:123 --format markdown --redact > chat.md
+  clawstore sessions show main --generations")]
+#[group(id = "showing")]
+pub struct Args {
+    /// A key, with or without `agent:<id>:`; a session id; or a name from --generations
+    #[arg(value_name = "KEY|SESSION_ID", required_unless_present_any = ["generations", "trash"])]
+    session: Option<String>,
+    /// How to print it
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    /// Only the last N messages
+    #[arg(long, value_name = "N")]
+    last: Option<usize>,
+    /// Only from this time on: an age such as 2h, a date, or an RFC 3339 time
+    #[arg(long, value_name = "WHEN", value_parser = when::since)]
+    since: Option<i64>,
+    /// Only around the record with this number, as `sessions search` gives it
+    #[arg(long, value_name = "RECORD", conflicts_with_all = ["last", "since"])]
+    at: Option<usize>,
+    /// How many entries to show on each side of --at
+    #[arg(long, value_name = "N", default_value = "5", requires = "at")]
+    context: usize,
+    /// Show the arguments and the output of tools
+    #[arg(long)]
+    tools: bool,
+    /// Show the model's reasoning
+    #[arg(long)]
+    thinking: bool,
+    /// Hide secrets, contact details and local paths
+    #[arg(long)]
+    redact: bool,
+    /// List the session's generations; without a session, everyone's and the orphans
+    #[arg(long, conflicts_with_all = ["last", "since", "at", "redact", "format"])]
+    generations: bool,
+    /// Open a session that was removed; without a session, list those
+    #[arg(long)]
+    trash: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Markdown,
+    /// Each entry as it is stored, one to a line
+    Jsonl,
+}
+
+pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
+    let Some(given) = &args.session else {
+        let targets = context.targets(&selector.for_reading()?, Intent::Read)?;
+        return list(context, &targets, None, args.trash);
+    };
+    let targets = context.targets(&selector.for_reading()?.or_agent_of(given), Intent::Read)?;
+    let (target, subject) = match Subject::find(&targets, given, args.trash) {
+        Err(error) if args.generations => {
+            Subject::find(&targets, given, true).map_err(|_| error)?
+        }
+        found => found?,
+    };
+    if args.generations {
+        return list(context, std::slice::from_ref(target), Some(&subject), args.trash);
+    }
+    let extent = match args.at {
+        Some(record) => Extent::Around { record, context: args.context },
+        None => Extent::Branch { last: args.last, since_ms: args.since },
+    };
+    let places = args.redact.then(|| context.places(target)).transpose()?;
+    print(context, target.conversation(&subject, extent)?, args, places.as_ref())
+}
+
+fn print(
+    context: &mut Context,
+    conversation: Conversation,
+    args: &Args,
+    places: Option<&Places>,
+) -> Outcome {
+    let hide = |value: Value| match places {
+        Some(places) => redact(value, places),
+        None => value,
+    };
+    let Conversation { key, session_id, log, .. } = &conversation;
+    let about = hide(
+        json!({"key": key, "sessionId": session_id, "log": log.as_ref().map(LogName::as_str)}),
+    );
+    let (out, markdown) = (&mut context.out, args.format == Format::Markdown);
+    let renderer = Renderer { markdown, tools: args.tools, thinking: args.thinking };
+    if context.json {
+        // The document is left open, so that the entries need not all be in memory.
+        let about = about.to_string();
+        out.raw_json(format!(r#"{},"entries":["#, &about[..about.len() - 1]).as_bytes())?;
+    } else if args.format != Format::Jsonl {
+        let names = [&about["key"], &about["sessionId"]].map(Value::as_str);
+        renderer.title(out, &Vec::from_iter(names.into_iter().flatten()))?;
+    }
+    let mut conversation = conversation.peekable();
+    while let Some((number, mut text)) = conversation.next().transpose()? {
+        if context.json || places.is_some() {
+            text = hide(Json::parse(&text).map(Json::to_value).into()).to_string().into_bytes();
+        }
+        if context.json || args.format == Format::Jsonl {
+            text.extend((context.json && conversation.peek().is_some()).then_some(b','));
+            out.raw_json(&text)?;
+        } else if let Some(record) = Json::parse(&text) {
+            let unfolded = Renderer { tools: true, thinking: true, ..renderer };
+            let renderer = if args.at == Some(number) { unfolded } else { renderer };
+            renderer.entry(out, Entry::of(record))?;
+        }
+    }
+    if context.json { out.line("]}") } else { Ok(()) }
+}
+
+fn list(
+    context: &mut Context,
+    targets: &[Target],
+    of: Option<&Subject>,
+    only_removed: bool,
+) -> Outcome {
+    let mut found = Vec::new();
+    for target in targets {
+        let generations = target.generations(of)?.into_iter();
+        found.extend(
+            generations
+                .filter(|found| !only_removed || found.is_removed())
+                .map(|found| (target, found)),
+        );
+    }
+    if context.json {
+        let describe = |(target, found): &(&Target, Generation)| {
+            let log = &found.log;
+            json!({
+                "agentId": target.agent_id(),
+                "key": log.key,
+                "sessionId": log.session_id,
+                "log": log.name.as_str(),
+                "state": found.state(),
+                "modifiedAt": log.modified_at_ms,
+                "storedBytes": log.stored_bytes,
+            })
+        };
+        return context
+            .out
+            .json(&json!({"generations": found.iter().map(describe).collect::<Value>()}));
+    }
+    if found.is_empty() {
+        return context.out.line(if only_removed {
+            "The trash is empty."
+        } else {
+            "No conversations."
+        });
+    }
+    // Not a table, which would shorten the names that have to be typed.
+    let titles = format!("{:<10} {:<20} {:>10}  Name and key", "State", "Last written", "Size");
+    context.out.line(context.out.paint(Style::Bold, &titles))?;
+    for (_, found) in &found {
+        let (log, state) = (&found.log, found.state());
+        let (written, size) =
+            (when::shown(Some(log.modified_at_ms)), format::bytes(log.stored_bytes));
+        let line = format!(
+            "{state:<10} {written} {size:>10}  {}  {}",
+            log.name,
+            log.key.as_deref().unwrap_or("-")
+        );
+        context.out.safe_line(line)?;
+    }
+    context.out.flush()?;
+    output::to_stderr("Open one with `clawstore sessions show NAME`.");
+    Ok(())
+}

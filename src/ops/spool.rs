@@ -1,0 +1,42 @@
+//! Holds an answer between reading it and handing it on.
+//!
+//! A view must be dropped before anything waits for a pipe, and a read may have to start again,
+//! so nothing is printed from inside one.
+
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+
+use tempfile::SpooledTempFile;
+
+use crate::Result;
+use crate::error::IoContext;
+
+/// Past this the bytes move to a temporary file that has no name.
+const IN_MEMORY_BYTES: usize = 8 << 20;
+
+#[derive(Debug)]
+pub(super) struct Spool(SpooledTempFile);
+
+impl Default for Spool {
+    fn default() -> Self {
+        Self(SpooledTempFile::new(IN_MEMORY_BYTES))
+    }
+}
+
+impl Spool {
+    /// Returns where the bytes are.
+    pub fn push(&mut self, bytes: &[u8]) -> Result<Range<u64>> {
+        let start = self.0.seek(SeekFrom::End(0));
+        let start = start.and_then(|start| self.0.write_all(bytes).map(|()| start));
+        let start = start.at("write a temporary file in", &std::env::temp_dir())?;
+        Ok(start..start + bytes.len() as u64)
+    }
+
+    pub fn get(&mut self, place: Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (place.end - place.start) as usize];
+        let read = self.0.seek(SeekFrom::Start(place.start));
+        read.and_then(|_| self.0.read_exact(&mut bytes))
+            .at("read a temporary file in", &std::env::temp_dir())?;
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,156 @@
+//! Follows one key from generation to generation.
+
+use std::collections::HashSet;
+
+use super::Activity;
+use super::cursor::Cursor;
+use crate::Result;
+use crate::ops::View;
+use crate::ops::generations::{ended_at_ms, is_copy};
+use crate::session::{Detail, Log, LogName, Session, Sessions};
+
+/// The names that a session's trajectory may have, the likelier first.
+pub(in crate::ops) fn trajectory_names(session: &Session) -> Vec<LogName> {
+    let by_id = session.session_id().map(|id| LogName::for_session(&id));
+    let mut names: Vec<_> =
+        session.transcript.iter().chain(&by_id).map(LogName::trajectory).collect();
+    names.dedup();
+    names
+}
+
+/// How far a key has been read.
+#[derive(Debug, Clone)]
+pub(super) struct Follower {
+    pub key: String,
+    generation: Option<Generation>,
+    /// The stems of the generations that need no more reading. `None` before the first read.
+    past: Option<HashSet<String>>,
+}
+
+#[derive(Debug, Clone)]
+struct Generation {
+    session_id: Option<String>,
+    transcript: (LogName, Cursor),
+    trajectories: Vec<(LogName, Cursor)>,
+    /// The time of the latest trajectory event, if there has been one.
+    runtime_ms: Option<Option<i64>>,
+}
+
+impl Follower {
+    pub fn new(key: String) -> Self {
+        Self { key, generation: None, past: None }
+    }
+
+    /// The logs whose growth would be news.
+    pub fn logs(&self) -> impl Iterator<Item = &LogName> {
+        let logs =
+            self.generation.iter().flat_map(|now| now.trajectories.iter().chain([&now.transcript]));
+        logs.map(|(name, _)| name)
+    }
+
+    /// The last `keep` activities since the previous call.
+    pub fn advance(&mut self, view: &View, keep: usize) -> Result<Vec<Activity>> {
+        let current = view.session(&self.key, Detail::Brief)?.and_then(|now| Generation::of(&now));
+        let stem = |generation: &Option<Generation>| Some(generation.as_ref()?.stem().to_owned());
+        let mut found = Vec::new();
+        if self.past.is_none() || stem(&current) != stem(&self.generation) {
+            found = self.finish_others(view, stem(&current))?;
+            self.move_to(current);
+        } else if let (Some(now), Some(current)) = (&mut self.generation, current) {
+            (now.session_id, now.transcript.0) = (current.session_id, current.transcript.0);
+        }
+        if let Some(generation) = &mut self.generation {
+            found.extend(generation.advance(view, &self.key, keep)?);
+        }
+        Ok(found)
+    }
+
+    /// Reads to their ends the generation that was current, and any that came and went unseen.
+    fn finish_others(
+        &mut self,
+        view: &View,
+        current_stem: Option<String>,
+    ) -> Result<Vec<Activity>> {
+        let mut logs: Vec<Log> = match view {
+            View::Store(snapshot) => snapshot.logs_of(&self.key)?,
+            View::Source(source) => {
+                source.source_logs()?.iter().map(|found| found.log.clone()).collect()
+            }
+        };
+        logs.retain(|log| log.kind().is_conversation() && !is_copy(log));
+        logs.sort_by_key(ended_at_ms);
+        let Some(mut past) = self.past.take() else {
+            self.past = Some(logs.iter().map(|log| log.name.stem().to_owned()).collect());
+            return Ok(Vec::new());
+        };
+        let mut found = Vec::new();
+        past.extend(current_stem);
+        if let Some(old) = &mut self.generation {
+            // A reset has given its transcript another name.
+            if let Some(log) = logs.iter().rfind(|log| log.name.stem() == old.stem()) {
+                old.transcript.0 = log.name.clone();
+            }
+            found = old.advance(view, &self.key, usize::MAX)?;
+        }
+        for log in logs {
+            if log.key.as_ref() == Some(&self.key) && past.insert(log.name.stem().to_owned()) {
+                let trajectories = vec![log.name.trajectory()];
+                let mut unseen = Generation::new(log.session_id, log.name, trajectories);
+                found.extend(unseen.advance(view, &self.key, usize::MAX)?);
+            }
+        }
+        self.past = Some(past);
+        Ok(found)
+    }
+
+    fn move_to(&mut self, mut next: Option<Generation>) {
+        if let Some(next) = &mut next {
+            self.past.get_or_insert_default().insert(next.stem().to_owned());
+            if let Some(old) = &self.generation {
+                next.transcript.1 = old.transcript.1.successor();
+            }
+        }
+        // Kept while the key is gone, so that restoring it does not replay its history.
+        self.generation = next.or(self.generation.take());
+    }
+}
+
+impl Generation {
+    fn new(session_id: Option<String>, transcript: LogName, trajectories: Vec<LogName>) -> Self {
+        let unread = |name| (name, Cursor::default());
+        let trajectories = trajectories.into_iter().map(unread).collect();
+        Self { session_id, transcript: unread(transcript), trajectories, runtime_ms: None }
+    }
+
+    fn of(session: &Session) -> Option<Self> {
+        let id = session.session_id().map(String::from);
+        let transcript = session.transcript.clone().or(id.as_deref().map(LogName::for_session))?;
+        Some(Self::new(id, transcript, trajectory_names(session)))
+    }
+
+    fn stem(&self) -> &str {
+        self.transcript.0.stem()
+    }
+
+    /// Where there is a trajectory, the transcript adds only what was written to the store after
+    /// its last event. OpenClaw's own entries would say everything twice.
+    fn advance(&mut self, view: &View, key: &str, keep: usize) -> Result<Vec<Activity>> {
+        let mut found = Vec::new();
+        for (name, cursor) in &mut self.trajectories {
+            let events = cursor.advance(view, name, keep.max(1))?;
+            found.extend(events.into_iter().map(|(activity, _)| activity));
+        }
+        self.runtime_ms = found.iter().map(|event| event.at_ms).max().max(self.runtime_ms);
+        if self.runtime_ms.is_none() || matches!(view, View::Store(_)) {
+            let (name, cursor) = &mut self.transcript;
+            for (mut activity, is_own) in cursor.advance(view, name, keep)? {
+                if self.runtime_ms.is_none_or(|latest_ms| is_own && activity.at_ms > latest_ms) {
+                    activity.session_key = Some(key.to_owned());
+                    activity.session_id.clone_from(&self.session_id);
+                    found.push(activity);
+                }
+            }
+        }
+        Ok(found.split_off(found.len().saturating_sub(keep)))
+    }
+}

@@ -1,0 +1,89 @@
+use serde_json::json;
+
+use super::*;
+
+fn redacted(text: &str) -> String {
+    let places = Places::default()
+        .with(Path::new("/home/u"), "~")
+        .with(Path::new("/home/u/ws/"), "$WORKSPACE_DIR")
+        .with(Path::new("/"), "never");
+    redact(text.into(), &places).as_str().unwrap().to_owned()
+}
+
+#[test]
+fn no_part_of_a_secret_in_text_is_left() {
+    // Every `Q` is part of a secret.
+    let long = "Q".repeat(28);
+    for text in [
+        "Authorization: Bot QQ QQ",
+        "curl -H 'X-Api-Key: QQ'",
+        "Cookie: a=QQ; b=QQ",
+        "sent Bearer QQQQ.QQQQ and Basic QQQQQQQ=",
+        "export DB_PASSWORD='QQ QQ' STRIPE_KEY=Q&Q;Q",
+        "A_SECRET=\"QQ \\\" QQ\"",
+        "PRIVATE_KEY=\"QQ\nQQ\"",
+        r#"{"clientSecret":"QQ QQ","password": "QQ","key":"QQ"}"#,
+        r#"{\"access_token\":\"QQ QQ\"}"#,
+        r#"[{"name":"API_TOKEN","value":"QQ"}]"#,
+        "- name: DB_PASSWORD\n  value: QQ",
+        "password: QQ QQ QQ",
+        "a &&TOKEN='QQ QQ' && b --key=QQ\napi_key:\n  QQ",
+        "my password is QQ",
+        "run --api-key QQ --password=QQ --hook-token 'QQ QQ' -u me:QQ",
+        "postgres://me:QQ/Q@Q@db/x https://h/?code=QQ&X-Amz-Signature=QQ&key=QQ",
+        "eyJQQQQQQ.QQ.QQ",
+        "-----BEGIN OPENSSH PRIVATE KEY-----\nQQ\nQQ\n-----END OPENSSH PRIVATE KEY-----",
+        "cut short: -----BEGIN PRIVATE KEY-----\nQQ\nQQ",
+        "masked before: sk-QQQ…QQQQ",
+        "data:image/png;base64,QQQQ",
+        "https://hooks.slack.com/services/QQ/QQ/QQ",
+        &format!("密钥sk-{long}, (ghp_{long}) xoxb-1-{long} AKIA{long} line\\nhf_{long}"),
+        &format!("https://api.telegram.org/bot123456789:{long}/send {long}.QQQQQQ.{long}"),
+        &format!("build={long}"),
+        "QQ.é+QQ@QQ.example, QQ%40QQ.org, @QQ, @QQ:QQ.org and !QQ:QQ.org",
+    ] {
+        assert!(!redacted(text).contains('Q'), "{text} became {}", redacted(text));
+    }
+}
+
+#[test]
+fn what_is_around_a_secret_stays() {
+    for (text, expected) in [
+        ("https://bob:pw@example.com/x", "https://bob:<redacted>@example.com/x"),
+        ("/x?token=a&page=2&api_key=b", "/x?token=<redacted>&page=2&api_key=<redacted>"),
+        ("call 15550100123 or +1 (555) 010-0123.", "call <redacted-id> or <redacted-id>."),
+        ("/home/u/ws and /home/u/ws2, not /home/user", "$WORKSPACE_DIR and ~/ws2, not /home/user"),
+    ] {
+        assert_eq!(redacted(text), expected);
+    }
+    let harmless = "A basic understanding of task-scheduling: 20 tokens, pkg@1.2.3, \
+                    http://h:80/a, 7a1b2c3d-0000-4000-8000-000000000001 at 2026-07-01T12:00:00.000Z";
+    assert_eq!(redacted(harmless), harmless);
+}
+
+#[test]
+fn members_go_by_their_names_and_a_schema_keeps_its_properties() {
+    let given = json!({
+        "X-Auth-Token": {"a": 1}, "maxTokens": 5, "sessionKey": "k", "cookie": ["c"], "cvv": 123,
+        "env": [{"name": "DB_PASSWORD", "value": 7}, {"name": "HOST", "value": "h"}],
+        "argv": ["run", "--token", "t", "now"],
+        "a@example.com": 1, "b@example.com": 2,
+        "properties": {"token": {"type": "string", "default": "t"}, "secret": "s"},
+    });
+    let expected = json!({
+        "maxTokens": 5, "sessionKey": "k", "cookie": REDACTED, "cvv": REDACTED,
+        "env": [{"name": "DB_PASSWORD", "value": REDACTED}, {"name": "HOST", "value": "h"}],
+        "argv": ["run", "--token", REDACTED, "now"],
+        "<redacted-email>": 1, "<redacted-email> (8)": 2,
+        "properties": {"token": {"type": "string"}},
+    });
+    assert_eq!(redact(given, &Places::default()), expected);
+}
+
+#[test]
+fn an_image_is_described_once_however_often_it_is_redacted() {
+    let once = redact(json!({"type": "image", "data": "YWJj"}), &Places::default());
+    assert_eq!((&once["data"], &once["bytes"]), (&json!(REDACTED), &json!(3)));
+    assert!(once["sha256"].as_str().unwrap().starts_with("ba7816bf"));
+    assert_eq!(redact(once.clone(), &Places::default()), once);
+}

@@ -1,0 +1,142 @@
+//! Recognises secrets, contact details and paths in a string.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::{Regex, RegexSet};
+
+use super::{Places, REDACTED};
+
+/// How the names of secrets end.
+const SECRET_NAME: &str = r"(?i-u:api[_-]?keys?|(?:access|secret|private|signing|encryption)[_-]?key
+    |pass(?:word|wd|phrase)|secret|token|credentials?|jwt|card[_-]?number|cv[cv]|security[_-]?code)
+    |_(?:KEY|PASS|PWD|AUTH)";
+
+/// Names that mean a secret only before `=`.
+const SHORT_NAME: &str = r"(?i-u:pass|pwd|key|auth|session|signature)";
+
+/// A value in quotes, or in quotes within quotes. One that is not closed runs on.
+const QUOTED: &str = r#""((?s:[^"\\]|\\.)*)|'([^']*)|\\+"(.*?)(?:\\+"|(?m:$))"#;
+
+/// How the tokens of well-known services start. Each goes on for ten characters or more.
+const TOKEN_PREFIXES: &str = r"sk-|[sr]k_|gh[pousr]_|github_pat_|gl(?:pat|oas|dt|rt|ptt)-|glsa_|glc_
+    |xox[a-z]-|xapp-|gsk_|AIza|GOCSPX-|ya29\.|1//0|pplx-|fal_|fc-|bb_live_|gAAAA|SG\.|npm_|pypi-
+    |do[opr]_v1_|dp\.(?:ct|pt|sa|st|scim|audit)\.|dckr_[po]at_|bkua_|CCIPAT_|sbp_|dapi[0-9a-f]
+    |dd[pw]_|nfp_|CFPAT-|ATCTT|ATATT|ATBB|BBDC-|HRKU-|pat-(?:eu|na)1-|apify_api_|fm[0-9][ar]?_
+    |fio-u-|am_|tvly-|exa_|syt_|retaindb_|hsk-|mem0_|brv_|xai-|fw[-_]|fpk_|AKIA|ASIA|AKID|LTAI|hf_
+    |api_org_|r8_|whsec_|shp(?:at|ca|pa|ss)_|lin_api_|ntn_|nvapi-|tskey-|hvs\.|AGE-SECRET-KEY-";
+
+/// In each pattern, the group that takes part in a match is what goes. `<` is a word's edge.
+static SECRETS: LazyLock<Rules> = LazyLock::new(|| {
+    let assigned = r#"\\*["']?\s*(?:=>|:=|[:=])\s*"#;
+    let value = format!(r"(?:{QUOTED}|(\S+))");
+    // Only in a URL's query does `&` end a value.
+    let (outside_query, parameter) =
+        (r"(?:^|[^?&A-Za-z0-9_.-])", format!(r"(?:{QUOTED}|([^&\s]+))"));
+    let plain = [
+        r"-----BEGIN[A-Z0-9\ ]*PRIVATE\ KEY[A-Z\ ]*-----(?s:(.*?))(?:-----END|\z)".to_owned(),
+        r"(?i-u:bearer)\s+([A-Za-z0-9._~+/=:|-]{8,}) | (?:Basic|BASIC)\s+([A-Za-z0-9+/=]{8,})"
+            .to_owned(),
+        format!(r"(?i-u:authorization|cookie|jwt-assertion){assigned}(?:Bearer\ |Basic\ )?(.+)"),
+        format!(r"{outside_query}[A-Za-z0-9_.-]*(?:{SECRET_NAME}){assigned}{value}"),
+        format!(r"[?&][A-Za-z0-9_.-]*(?:{SECRET_NAME}){assigned}{parameter}"),
+        format!(r"{outside_query}(?:[A-Za-z0-9_.-]*[.-])?{SHORT_NAME}={value}"),
+        format!(r"[?&](?:[A-Za-z0-9_.-]*[_.-])?(?:{SHORT_NAME}|code|sig)={parameter}"),
+        r#""(?:key|session|signature|auth|pass)\\*"\s*:\s*\\*"((?:[^"\\]|\\.)*)"#.to_owned(),
+        format!(r#"(?:{SECRET_NAME})\\*["']?,?\s*(?:\\*["'])?value{assigned}{value}"#),
+        // These can hold spaces.
+        r#"(?i-u:pass(?:word|wd|phrase))(?::|\ is:?)[\ \t]+([^"'\s].*)"#.to_owned(),
+        format!(r"(?i-u:pass(?:word|phrase)|token|api\ key|secret\ key)\ is\ {value}"),
+        format!(r"(?:^|[\s\x22'])--?(?:[A-Za-z-]*(?:{SECRET_NAME})|key|pass)[\ \t]+{value}"),
+        r#"\s(?:-u|--user)[\ =]["']?[^\s:]+:(\S+)"#.to_owned(),
+        // Digits and a slash after the colon are a port.
+        r"://[^\s/:]*:([0-9]*[^\s/0-9]\S*|[0-9]+)@".to_owned(),
+        r"<[A-Za-z][A-Za-z0-9_.-]*=([A-Za-z0-9+/._~%=-]{16,})".to_owned(),
+        r";base64,([A-Za-z0-9+/=]+)".to_owned(),
+        format!(
+            r"(?:<|_|\\[nrt]|%[0-9A-F]{{2}})((?:{TOKEN_PREFIXES})[A-Za-z0-9_.+/=,@-]{{8,}}[A-Za-z0-9_=-])"
+        ),
+        r"(?:hooks\.slack\.com|discord(?:app)?\.com/api/webhooks)/([A-Za-z0-9/_-]+)".to_owned(),
+        // The bot tokens of Telegram and of Discord.
+        r"([0-9]{6,}:[A-Za-z0-9_-]{20,})".to_owned(),
+        r"([A-Za-z0-9_-]{24,}\.[A-Za-z0-9_-]{6}\.[A-Za-z0-9_-]{27,})".to_owned(),
+        // What OpenClaw's own masking leaves of a secret.
+        r"<([A-Za-z0-9_.:-]{6}…[A-Za-z0-9_-]{4})<".to_owned(),
+    ];
+    let jwt = r"(eyJ[A-Za-z0-9_=-]{5,}(?:\.[A-Za-z0-9_=-]*){2,})".to_owned();
+    Rules::new(
+        plain.map(|pattern| (pattern, REDACTED)).into_iter().chain([(jwt, "<redacted-jwt>")]),
+    )
+});
+
+static CONTACTS: LazyLock<Rules> = LazyLock::new(|| {
+    // A UUID matches without a group, so that its digits are not taken for a number.
+    let number = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}
+        | (\+[0-9][0-9\ ().-]{7,}[0-9]) | <([0-9]{9,})< | <([0-9]{3}[)\ .-]{1,2}[0-9]{3}[.-][0-9]{4})<";
+    let rules = [
+        (r"([@!\#][A-Za-z0-9._=/+-]+:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)", "<redacted-matrix-id>"),
+        (r"([\w.%+'-]+(?:@|%40)(?:[\w-]+\.)+\pL[\w-]+)", "<redacted-email>"),
+        (r"(?:^|[^\w@>/])(@[A-Za-z0-9_]{2,}(?:[.-][A-Za-z0-9_]+)*)", "<redacted-handle>"),
+        (number, "<redacted-id>"),
+    ];
+    Rules::new(rules.map(|(pattern, stand_in)| (pattern.to_owned(), stand_in)))
+});
+
+pub(super) fn redact(text: String, places: &Places) -> String {
+    // Secrets first: a URL's password and host look like an address.
+    let text = CONTACTS.apply(SECRETS.apply(text));
+    places.0.iter().fold(text, |text, (dir, stand_in)| {
+        let is_name = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
+        let spans = text.match_indices(dir.as_str()).map(|(at, _)| at..at + dir.len());
+        let whole = spans.filter(|span| !text[span.end..].starts_with(is_name));
+        let spans = whole.map(|span| (span, *stand_in)).collect();
+        replace(text, spans)
+    })
+}
+
+struct Rules {
+    any: RegexSet,
+    each: Vec<(Regex, &'static str)>,
+}
+
+impl Rules {
+    #[allow(clippy::expect_used, reason = "the patterns are constants, and tests run each")]
+    fn new(rules: impl IntoIterator<Item = (String, &'static str)>) -> Self {
+        // Only an ASCII word boundary keeps the fast matching engines in use.
+        let compile = |pattern: String| {
+            Regex::new(&format!("(?x){}", pattern.replace('<', r"(?-u:\b)"))).expect("a pattern")
+        };
+        let each: Vec<_> =
+            rules.into_iter().map(|(pattern, stand_in)| (compile(pattern), stand_in)).collect();
+        let any = RegexSet::new(each.iter().map(|(regex, _)| regex.as_str())).expect("patterns");
+        Self { any, each }
+    }
+
+    /// Every rule sees the text as it was, so that none can hide part of a secret from another.
+    fn apply(&self, text: String) -> String {
+        let rules = self.any.matches(&text).into_iter().map(|index| &self.each[index]);
+        let spans = rules.flat_map(|(regex, stand_in)| {
+            let groups = regex.captures_iter(&text);
+            let groups = groups.filter_map(|found| found.iter().skip(1).flatten().next());
+            groups.filter(|group| !group.is_empty()).map(|group| (group.range(), *stand_in))
+        });
+        let spans = spans.collect();
+        replace(text, spans)
+    }
+}
+
+/// Spans that overlap go as one, under the stand-in of the first.
+fn replace(text: String, mut spans: Vec<(Range<usize>, &str)>) -> String {
+    if spans.is_empty() {
+        return text;
+    }
+    spans.sort_by_key(|(span, _)| span.start);
+    let (mut out, mut done) = (String::with_capacity(text.len()), 0);
+    for (span, stand_in) in spans {
+        if span.start >= done {
+            out.extend([&text[done..span.start], stand_in]);
+        }
+        done = done.max(span.end);
+    }
+    out + &text[done..]
+}

@@ -1,0 +1,131 @@
+use clawstore::openclaw;
+use clawstore::ops::Recall;
+use fastrand::Rng;
+
+use super::*;
+
+fn remembering(sandbox: &Sandbox) {
+    sandbox.config(
+        json!({"agents": {"defaults": {"memorySearch": {"rememberAcrossConversations": true}}}}),
+    );
+}
+
+/// A made-up session, and what the rules say of it.
+struct Made {
+    rest: String,
+    row: Value,
+    forked_from: Option<usize>,
+    is_private: bool,
+}
+
+fn make(random: &mut Rng, earlier: &[Made]) -> Made {
+    const PRIVATE: [&str; 5] =
+        ["direct:", "tg:direct:", "tg:work:dm:", "tg:direct:1:thread:", "explicit:"];
+    #[rustfmt::skip]
+    const OTHER: [&str; 10] = [
+        "tg:group:", "slack:channel:c:thread:", "tg:group:direct:", "tg:GROUP:1:topic:", "cron:", "hook:",
+        "subagent:", "direct:1:heartbeat:", "mystery-", "acp:direct:",
+    ];
+    let mut is_private = random.u8(..4) > 0;
+    let prefix = if is_private { PRIVATE[random.usize(..5)] } else { OTHER[random.usize(..10)] };
+    let (mut row, mut forked_from) = (json!({"chatType": "direct"}), None);
+    let parent = (!earlier.is_empty()).then(|| random.usize(..earlier.len()));
+    let key_of = |parent: usize| format!("agent:main:{}", earlier[parent].rest);
+    let taints = [
+        ("chatType", json!("group")),
+        ("origin", json!({"chatType": "channel"})),
+        ("groupId", json!("g")),
+        ("spawnedBy", json!("agent:main:main")),
+        ("forkedFromParent", json!(true)),
+        ("parentSessionKey", json!("agent:other:direct:1")),
+    ];
+    match (random.usize(..20), parent) {
+        (taint @ ..6, _) => (row[taints[taint].0], is_private) = (taints[taint].1.clone(), false),
+        (how @ ..14, Some(parent)) => {
+            is_private &= earlier[parent].is_private;
+            match how % 3 {
+                0 => row["parentSessionKey"] = key_of(parent).into(),
+                1 => row["forkSource"] = json!({"sessionKey": key_of(parent)}),
+                _ => forked_from = Some(parent),
+            }
+        }
+        _ => {}
+    }
+    Made { rest: format!("{prefix}{}", earlier.len()), row, forked_from, is_private }
+}
+
+#[test]
+fn recall_never_crosses_a_privacy_boundary() {
+    let mut recalled = 0;
+    for seed in 0..4 {
+        let (mut random, mut all) = (Rng::with_seed(seed), Vec::new());
+        (0..30).for_each(|_| all.push(make(&mut random, &all)));
+        let fill = |install: &Install| {
+            remembering(install);
+            for (number, made) in all.iter().enumerate() {
+                let id = format!("s{number}");
+                let mut lines = transcript(&id, &[&format!("word {number}")]);
+                if let Some(parent) = made.forked_from {
+                    lines = lines.replacen(
+                        '{',
+                        &format!(r#"{{"parentSession":"/old/s{parent}.jsonl","#),
+                        1,
+                    );
+                }
+                install.start(&made.rest, &id, made.row.clone(), &lines);
+            }
+        };
+        for install in everywhere(fill) {
+            let target = &install.targets()[0];
+            let unrelated = openclaw::Install::at(install.path("elsewhere")).unwrap();
+            for (number, asker) in all.iter().enumerate() {
+                let key = format!("agent:main:{}", asker.rest);
+                let found = match target.recall(unrelated.config(), &key, "word", 100).unwrap() {
+                    Recall::Found(found) => Some(
+                        found.iter().map(|(_, hit)| hit.excerpt[5..].parse().unwrap()).collect(),
+                    ),
+                    _ => None,
+                };
+                let allowed =
+                    (0..all.len()).filter(|&other| other != number && all[other].is_private);
+                let allowed: std::collections::BTreeSet<usize> = allowed.collect();
+                recalled += if asker.is_private { allowed.len() } else { 0 };
+                assert_eq!(found, asker.is_private.then_some(allowed), "seed {seed}: {key}");
+            }
+        }
+    }
+    assert!(recalled > 500);
+}
+
+#[test]
+fn only_what_is_kept_and_was_said_in_private_is_ranked() {
+    let sandbox = Sandbox::new();
+    sandbox.session("direct:me", "me", 0, &["dentist"]);
+    sandbox.session("direct:a", "a", 0, &["the the the plan", "see the Dentist on Friday", "no"]);
+    sandbox.session("direct:shared", "shared", 0, &["dentist shared"]);
+    sandbox.edit_index(|rows| {
+        rows["agent:main:direct:a"]["usageFamilySessionIds"] = json!(["old", "gone"]);
+        rows["agent:main:tg:group:1"] = rows["agent:main:direct:shared"].clone();
+        rows["agent:other:direct:1"] = json!({"sessionId": "other", "updatedAt": 1});
+    });
+    sandbox.put("old.jsonl.reset.2026-01-02T00-00-00.000Z", transcript("old", &["the dentist"]));
+    for name in ["gone.jsonl.deleted.2026-01-02T00-00-00.000Z", "orphan.jsonl", "other.jsonl"] {
+        sandbox
+            .put(name, transcript(name.split('.').next().unwrap(), &[&format!("dentist {name}")]));
+    }
+    let recall = || sandbox.ok(&arguments("recall --session-key direct:me the dentist --json"));
+    assert_eq!(recall().json()["status"], "off");
+
+    let own = json!({"main": {"memorySearch": {"rememberAcrossConversations": false}}});
+    let on = json!({"search": {"rememberAcrossConversations": true}});
+    sandbox.config(json!({"memory": on, "agents": {"entries": own}}));
+    assert_eq!(recall().json()["status"], "off");
+
+    sandbox.config(json!({"agents": {"entries": {"main": {"memory": on}}}}));
+    let before = sandbox.files();
+    assert_eq!(
+        recall().each("hits", "excerpt"),
+        ["the dentist", "see the Dentist on Friday", "the the the plan"]
+    );
+    assert_eq!(sandbox.files(), before);
+}

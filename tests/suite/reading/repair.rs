@@ -1,0 +1,81 @@
+use super::*;
+use crate::sandbox::holders;
+
+fn wedged() -> String {
+    let mut lost = user("after a lost line HALF");
+    lost["parentId"] = "gone".into();
+    let mut two_calls = call("c1", json!({}));
+    two_calls["content"].as_array_mut().unwrap().push(call("c2", json!({}))["content"][0].take());
+    let lines = [
+        user("hi"),
+        result("stray", "orphaned"),
+        two_calls,
+        result("c2", "fine"),
+        lost,
+        call("c3", json!({})),
+    ];
+    entries("s1", &lines).split_once('\n').unwrap().1.replace("HALF", r"\ud83d")
+}
+
+#[test]
+fn a_dry_run_names_each_fault_and_only_the_owner_may_mend() {
+    for install in everywhere(|install| install.start("main", "s1", json!({}), &wedged())) {
+        let before = install.export();
+        let expected = [
+            "header_missing",
+            "tool_result_unmatched",
+            "tool_call_unanswered",
+            "parent_broken",
+            "text_broken",
+            "tool_call_unanswered",
+        ];
+        assert_eq!(
+            each(&install.sessions_json("repair main --dry-run")["mends"], "code"),
+            expected
+        );
+        if install.keeper != Keeper::Store {
+            assert!(
+                install.run(&arguments("repair main")).exits(1).stderr.contains("doctor --fix")
+            );
+        }
+        assert_eq!(install.export(), before);
+    }
+}
+
+#[test]
+fn a_repair_writes_a_sound_generation_and_keeps_the_old_one() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s1", 0, &[]);
+    sandbox.put("s1.jsonl", wedged());
+    sandbox.migrate();
+    assert!(
+        sandbox.ok(&arguments("repair main")).stdout.contains("only through `clawstore export`")
+    );
+    assert!(sandbox.ok(&arguments("repair main")).stdout.contains("needs no repair"));
+    sandbox.migrate();
+    sandbox.ok(&["verify"]);
+
+    let files = sandbox.export();
+    let [old] = holders(&files, "orphaned")[..] else { panic!("{:?}", files.keys()) };
+    assert!(old.starts_with("s1.jsonl.bak.") && files[old] == wedged().as_bytes());
+    let lines = files["s1.jsonl"].split_inclusive(|&byte| byte == b'\n');
+    let lines: Vec<Value> = lines.map(|line| serde_json::from_slice(line).unwrap()).collect();
+    assert_eq!((&lines[0]["type"], &lines[0]["id"]), (&json!("session"), &json!("s1")));
+    assert!(lines[1..].windows(2).all(|pair| pair[1]["parentId"] == pair[0]["id"]), "{lines:#?}");
+    let answered: Vec<_> =
+        lines.iter().filter_map(|line| line["message"]["toolCallId"].as_str()).collect();
+    assert_eq!(answered, ["c1", "c2", "c3"]);
+}
+
+#[test]
+fn a_rewind_to_an_unanswered_call_leads_to_its_new_result() {
+    let lines =
+        [call("c", json!({})), user("abandoned"), json!({"type": "leaf", "targetId": "e0"})];
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s1", 0, &[]);
+    sandbox.put("s1.jsonl", entries("s1", &lines));
+    sandbox.migrate();
+    sandbox.ok(&arguments("repair main"));
+    let shown = sandbox.ok(&arguments("show main")).stdout;
+    assert!(shown.contains("tool exec failed") && !shown.contains("abandoned"), "{shown}");
+}

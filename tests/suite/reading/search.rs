@@ -1,0 +1,124 @@
+use clawstore::ops::{Case, Pattern, Search};
+use fastrand::Rng;
+
+use super::*;
+
+const ALPHABET: [char; 20] = [
+    'a', 'A', 'b', 'B', 'n', 'u', ' ', 'é', 'É', 'ж', 'Ж', '会', '😀', '"', '\\', '/', '\n', '\t',
+    '\u{1}', '.',
+];
+
+fn text(random: &mut Rng, lengths: std::ops::Range<usize>) -> String {
+    (0..random.usize(lengths)).map(|_| ALPHABET[random.usize(..ALPHABET.len())]).collect()
+}
+
+/// As writers that escape more than they must would write it.
+fn respelled(line: &str, random: &mut Rng) -> String {
+    let escape =
+        |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect();
+    match random.u8(..4) {
+        0 => line
+            .chars()
+            .map(|c| if c.is_ascii() && c != 'B' { c.into() } else { escape(c) })
+            .collect::<Vec<String>>()
+            .concat(),
+        1 => line.replace('/', "\\/"),
+        _ => line.to_owned(),
+    }
+}
+
+#[test]
+fn search_finds_what_a_naive_scan_finds() {
+    let mut random = Rng::with_seed(6);
+    let logs: Vec<Vec<String>> =
+        (0..3).map(|_| (0..40).map(|_| text(&mut random, 0..40)).collect()).collect();
+    let files: Vec<String> = (logs.iter().enumerate())
+        .map(|(number, texts)| {
+            let lines = texts.iter().map(|text| match random.u8(..4) {
+                0 => user(text),
+                1 => result("c", text),
+                2 => json!({"type": "compaction", "summary": text}),
+                _ => json!({"role": "assistant", "content": [{"type": "toolCall", "arguments": {"a": [text]}}]}),
+            });
+            let file = entries(&format!("s{number}"), &Vec::from_iter(lines));
+            file.split_inclusive('\n').map(|line| respelled(line, &mut random)).collect()
+        })
+        .collect();
+    let fill = |install: &Install| {
+        // The first becomes an orphan, or an earlier generation.
+        for (number, rest) in ["main", "main", "other"].into_iter().enumerate() {
+            install.start(rest, &format!("s{number}"), json!({}), &files[number]);
+        }
+    };
+    for install in everywhere(fill) {
+        let (targets, mut hits) = (install.targets(), 0);
+        for _ in 0..60 {
+            let (needle, as_regex) = (text(&mut random, 1..4), random.bool());
+            let fold = |text: &str| match needle.contains(char::is_uppercase) {
+                true => text.to_owned(),
+                false => text.to_lowercase(),
+            };
+            let mut expected = Vec::new();
+            for (number, texts) in logs.iter().enumerate() {
+                let holders =
+                    texts.iter().enumerate().filter(|(_, text)| fold(text).contains(&needle));
+                expected.extend(holders.map(|(at, _)| (format!("s{number}.jsonl"), at + 2)));
+            }
+            let pattern = match as_regex {
+                true => Pattern::regex(&format!(r"\S*?{}", regex::escape(&needle)), Case::Smart),
+                false => Pattern::literal(&needle, Case::Smart),
+            };
+            let found = Search::new(pattern.unwrap()).run(&targets).unwrap().hits;
+            assert!(
+                found
+                    .iter()
+                    .all(|hit| fold(&hit.excerpt[hit.highlight.clone()]).ends_with(&needle))
+            );
+            let mut found: Vec<_> =
+                found.iter().map(|hit| (hit.log.name.to_string(), hit.record)).collect();
+            found.sort();
+            assert_eq!(found, expected, "{needle:?}, as a regex: {as_regex}");
+            hits += found.len();
+        }
+        assert!(hits > 500);
+    }
+}
+
+#[test]
+fn filters_narrow_a_search_and_a_hit_opens_where_it_is() {
+    let fill = |install: &Install| {
+        let lines = [
+            user("Cafe\u{301} at nine"),
+            call("c", json!({"q": "café"})),
+            result("c", "CAFÉ closed"),
+        ];
+        install.start("main", "s1", json!({}), &entries("s1", &lines));
+        install.start("cron:x", "s2", json!({}), &entries("s2", &[user("café")]));
+    };
+    for install in everywhere(fill) {
+        let roles = |words: &str| each(&install.sessions_json(words)["hits"], "role").join(" ");
+        assert_eq!(roles("search café"), "tool assistant user user");
+        assert_eq!(roles("search Café"), "user");
+        assert_eq!(roles("search café --match cron:*"), "user");
+        assert_eq!(
+            roles("search café --role tool,assistant --until 2026-01-01T00:00:02Z"),
+            "assistant"
+        );
+        assert_eq!(
+            roles("search ^caf.$ --regex --since 2026-01-01T00:00:02Z --until 2026-01-01"),
+            "assistant"
+        );
+        assert_eq!(roles("search toolCallId"), "");
+
+        let answer = install.sessions_json("search café --limit 1");
+        assert_eq!(
+            (&answer["totalCount"], &answer["hits"][0]["highlight"]),
+            (&json!(4), &json!([0, 4]))
+        );
+        let show =
+            answer["hits"][0]["show"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
+        assert!(install.ok(&Vec::from_iter(show)).stdout.contains("    CAFÉ closed"));
+    }
+    let unclosed = Sandbox::new().run(&arguments("search --regex ("));
+    assert!(unclosed.exits(1).stderr.contains("unclosed group"));
+}
