@@ -108,3 +108,15 @@ pub(crate) fn may_be_running(pid: u32, start_ticks: Option<i64>) -> bool {
     let started = from_third.get(START_TIME_FIELD - 3).and_then(|ticks| ticks.parse().ok());
     from_third.first() != Some(&"Z") && start_ticks.is_none_or(|expected| started == Some(expected))
 }
+
+/// Whether a file's mode lets its group or everyone read it.
+#[cfg(unix)]
+pub(crate) fn others_can_read(metadata: &Metadata) -> bool {
+    std::os::unix::fs::MetadataExt::mode(metadata) & 0o044 != 0
+}
+
+/// There is no mode to go by.
+#[cfg(not(unix))]
+pub(crate) fn others_can_read(_: &Metadata) -> bool {
+    false
+}

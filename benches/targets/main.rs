@@ -15,6 +15,7 @@ mod agent_database;
 mod bench;
 mod corpus;
 
+mod ingest;
 mod listing;
 mod migration;
 mod reading;
@@ -28,6 +29,7 @@ const GROUPS: &[Group] = &[
     ("migration", migration::run),
     ("listing", listing::run),
     ("reading", reading::run),
+    ("ingest", ingest::run),
 ];
 
 fn main() {

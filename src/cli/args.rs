@@ -54,6 +54,8 @@ pub enum Command {
     Export(export::Args),
     Verify(verify::Args),
     Gateway(super::gateway::Args),
+    Status(super::status::Args),
+    Security(super::security::Args),
     Route(super::route::Args),
     Ingest(super::ingest::Args),
     Demo(demo::Args),

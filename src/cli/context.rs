@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clawstore::openclaw::{Environment, Install};
+use clawstore::openclaw::{Config, Environment, Install};
 use clawstore::ops::{Intent, Selection, Target};
 use clawstore::policy::Places;
 use clawstore::session::{Finding, Findings, Severity, clock};
@@ -74,6 +74,17 @@ impl Context {
         let homes =
             install.env().get("HOME").map(Into::into).into_iter().chain([install.env().home()]);
         Ok(homes.fold(places, |all, home| all.with(&home, "~")))
+    }
+
+    /// For a command that only reads, and has chosen its targets. That has reported a configuration
+    /// which cannot be read at all, and the defaults then stand in for it.
+    pub fn setting_or<T>(
+        &mut self,
+        read: impl FnOnce(&Config) -> clawstore::Result<T>,
+        default: impl FnOnce() -> T,
+    ) -> Outcome<T> {
+        let install = self.install()?;
+        Ok(if install.config().agents().is_ok() { read(install.config())? } else { default() })
     }
 
     /// For a command that prints the findings itself.

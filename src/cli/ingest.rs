@@ -21,11 +21,9 @@ use super::output::Output;
 /// A bad line is answered with "ok":false and the rest go on; the exit code is then 1. --agent
 /// replaces the default agent, and --store takes the sessions of every agent.
 #[derive(clap::Args)]
-#[command(after_help = r#"Example:
-  clawstore ingest <<'END'
-  {"type":"message","origin":{"channel":"telegram","peer":{"kind":"direct","id":"123"}},"text":"Hello","id":"m1"}
-  {"type":"assistant","sessionKey":"main","text":"Hi!","usage":{"input":12,"output":3}}
-  END"#)]
+#[command(after_help = r#"Examples:
+  echo '{"type":"message","origin":{"channel":"irc","peer":{"kind":"direct","id":"123"}},"text":"Hello"}' | clawstore ingest
+  clawstore ingest < events.jsonl"#)]
 pub struct Args {
     #[command(flatten)]
     selector: Selector,

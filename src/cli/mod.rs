@@ -14,7 +14,9 @@ mod lines;
 mod output;
 mod progress;
 mod route;
+mod security;
 mod sessions;
+mod status;
 mod table;
 mod verify;
 mod when;
@@ -53,6 +55,8 @@ fn dispatch(context: &mut Context, command: Command) -> Outcome {
         Command::Export(args) => export::run(context, &args),
         Command::Verify(args) => verify::run(context, &args),
         Command::Gateway(args) => gateway::run(context, args),
+        Command::Status(args) => status::run(context, &args),
+        Command::Security(args) => security::run(context, &args),
         Command::Route(args) => route::run(context, &args),
         Command::Ingest(args) => ingest::run(context, &args),
         Command::Demo(args) => demo::run(context, &args),

@@ -1,6 +1,7 @@
 //! `clawstore route`
 
 use clawstore::ops::ingest::Address;
+use clawstore::ops::{Intent, Selection};
 
 use super::context::Context;
 use super::failure::Outcome;
@@ -21,7 +22,8 @@ pub struct Args {
 }
 
 pub fn run(context: &mut Context, args: &Args) -> Outcome {
-    let routing = context.install()?.config().routing()?;
+    context.targets(&Selection::Configured, Intent::Read)?;
+    let routing = context.setting_or(|config| config.routing(), Default::default)?;
     let routing =
         args.agent.iter().fold(routing, |routing, agent| routing.with_default_agent(agent));
     let (input, mut refused) = (Lines::from_stdin(Address::parse), 0);

@@ -1,5 +1,6 @@
 //! Who may write to the agent on each channel, and who may give it commands.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -30,15 +31,13 @@ impl Install {
 
     /// The ids of a channel's configured accounts, as they are written.
     fn account_names(&self, channel: &str) -> impl Iterator<Item = &String> {
-        let accounts = self.config().get_lenient(&format!("channels.{channel}.accounts"));
-        accounts.and_then(Value::as_object).into_iter().flat_map(|accounts| accounts.keys())
+        self.config().members(&format!("channels.{channel}.accounts")).map(|(name, _)| name)
     }
 
     /// Every account of every channel that is configured and not switched off.
     pub(crate) fn accounts(&self) -> Vec<Account<'_>> {
-        let channels = self.config().get_lenient("channels").and_then(Value::as_object);
         let mut accounts = Vec::new();
-        for (channel, settings) in channels.into_iter().flatten() {
+        for (channel, settings) in self.config().members("channels") {
             if settings.is_object()
                 && settings["enabled"] != false
                 && !matches!(channel.as_str(), "defaults" | "modelByChannel")
@@ -47,12 +46,12 @@ impl Install {
                     |name: &&String| settings["accounts"][name.as_str()]["enabled"] != false;
                 let named =
                     self.account_names(channel).filter(enabled).map(|name| account_id(name));
-                let unnamed = self
-                    .account_names(channel)
-                    .next()
-                    .is_none()
+                let has_own_login =
+                    ["botToken", "token", "tokenFile"].iter().any(|name| !settings[name].is_null());
+                let unnamed = (has_own_login || self.account_names(channel).next().is_none())
                     .then(|| DEFAULT_ACCOUNT.to_owned());
-                accounts.extend(named.chain(unnamed).map(|id| self.account(channel, &id)));
+                let ids = BTreeSet::from_iter(named.chain(unnamed));
+                accounts.extend(ids.iter().map(|id| self.account(channel, id)));
             }
         }
         accounts
@@ -99,9 +98,10 @@ impl Install {
                 let senders = account.direct_senders()?;
                 senders.is_empty() || is_listed(&senders)
             }
-            (None, _) => {
-                is_listed(&account.list(&["groupAllowFrom", "allowFrom", "dm.allowFrom"])?)
-            }
+            (None, _) => match account.list(&["groupAllowFrom"])? {
+                senders if senders.is_empty() => is_listed(&account.listed()?),
+                senders => is_listed(&senders),
+            },
         })
     }
 }
@@ -129,19 +129,32 @@ impl<'i> Account<'i> {
     }
 
     /// The text of the first of `names` that is set.
-    pub fn word(&self, names: &[&str]) -> Result<Option<String>> {
+    fn word(&self, names: &[&str]) -> Result<Option<String>> {
         Ok(self.setting(names)?.map(|setting| setting.id()).transpose()?.flatten())
     }
 
     /// The senders in the first of `names` that is set.
-    pub fn list(&self, names: &[&str]) -> Result<Vec<String>> {
+    fn list(&self, names: &[&str]) -> Result<Vec<String>> {
         Ok(self
             .bare_ids(self.setting(names)?.map(|list| list.ids()).transpose()?.unwrap_or_default()))
     }
 
     /// Those who are listed for direct chats, and those whose pairing was approved.
     pub fn direct_senders(&self) -> Result<Vec<String>> {
-        Ok([self.list(&["allowFrom", "dm.allowFrom"])?, self.paired()?].concat())
+        Ok([self.listed()?, self.paired()?].concat())
+    }
+
+    fn listed(&self) -> Result<Vec<String>> {
+        let mut own = self.list(&["allowFrom", "dm.allowFrom"])?;
+        // A Telegram account cannot open to anyone what its channel has restricted.
+        if self.channel == "telegram" && own.iter().any(|entry| entry == ANYONE) {
+            let general = self.install.account(&self.channel, "").list(&["allowFrom"])?;
+            if general.iter().any(|entry| entry != ANYONE) {
+                own.retain(|entry| entry != ANYONE);
+                return Ok(if own.is_empty() { general } else { own });
+            }
+        }
+        Ok(own)
     }
 
     fn paired(&self) -> Result<Vec<String>> {

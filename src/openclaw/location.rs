@@ -129,6 +129,6 @@ pub(super) fn agent_folder(index: &Path) -> Option<&Path> {
 }
 
 /// SQLite keeps it beside the real file, if the path is a link.
-pub(super) fn wal_of(database: &Path) -> PathBuf {
+pub(crate) fn wal_of(database: &Path) -> PathBuf {
     super::sqlite::companion(database.canonicalize().as_deref().unwrap_or(database), "-wal")
 }

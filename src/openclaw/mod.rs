@@ -18,11 +18,13 @@ mod sqlite;
 mod stamp;
 mod zstd;
 
+pub(crate) use channels::{ANYONE, Account};
 pub use config::{Agents, Config, Model};
 pub use environment::Environment;
 pub use install::Install;
 pub(crate) use legacy::named_file;
 pub use location::Location;
+pub(crate) use location::wal_of;
 pub use running::Process;
 pub use secret::Secret;
 pub use source::Source;

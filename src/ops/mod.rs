@@ -2,6 +2,7 @@
 //!
 //! Start from [`Target::select`].
 
+mod audit;
 mod bundle;
 mod cleanup;
 mod compact;
@@ -21,12 +22,14 @@ mod search;
 mod select;
 mod show;
 mod spool;
+mod status;
 mod tail;
 mod target;
 mod trash;
 mod usage;
 mod venue;
 
+pub use audit::{Risk, RiskLevel, audit};
 pub use bundle::{Bundle, BundleRequest};
 pub use cleanup::{Cleanup, CleanupOptions, OverLimit, Removed, Swept, keep_under_cap};
 pub(crate) use compact::lines_without_orphans;
@@ -44,6 +47,7 @@ pub use resolve::resolve;
 pub use search::{Case, Hit, Hits, Pattern, Search};
 pub use select::{Intent, Selection};
 pub use show::{Conversation, Extent};
+pub use status::Status;
 pub use tail::{Activity, Tail};
 pub use target::{Scope, Target, View};
 pub use trash::{Holder, Purge, Restore, Restored};

@@ -19,6 +19,8 @@ const CONTENT_TYPES: [&str; 8] = [
     "session_info",
 ];
 
+const CONTEXT_BOUNDARIES: [Role; 2] = [Role::Reset, Role::Compaction];
+
 /// The hash of an id. A tree of hashes stays small whatever the ids look like.
 pub(crate) fn hash_of(id: &str) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -112,6 +114,8 @@ struct Node {
     first_kept: Option<u32>,
     /// Whether it names a parent or a target that is not among the records before it.
     names_unknown: bool,
+    /// Whether it keeps entries from one that is not among the records before it.
+    keeps_unknown: bool,
 }
 
 /// Takes a transcript's records in order, and answers with their positions, counted from 0.
@@ -166,7 +170,8 @@ impl Tree {
         let named = if link.role == Role::Leaf { link.target } else { link.parent.flatten() };
         let names_unknown = named.is_some() && find(named).is_none();
         let first_kept = find(link.target);
-        self.nodes.push(Node { role: link.role, parent, first_kept, names_unknown });
+        let keeps_unknown = first_kept.is_none() && link.target.is_some() && link.target != link.id;
+        self.nodes.push(Node { role: link.role, parent, first_kept, names_unknown, keeps_unknown });
         match link.role {
             Role::Header => return,
             Role::Unknown => {}
@@ -198,6 +203,16 @@ impl Tree {
         branch.split_off(branch.iter().rposition(|&at| self.nodes[at].names_unknown).unwrap_or(0))
     }
 
+    /// Likewise [`Tree::context`], unless an earlier record could change it.
+    pub(crate) fn certain_context(&self) -> Option<Vec<usize>> {
+        let mut end = self.certain_end();
+        let boundary =
+            *end.iter().rfind(|&&at| CONTEXT_BOUNDARIES.contains(&self.nodes[at].role))?;
+        let Node { first_kept, keeps_unknown, .. } = self.nodes[boundary];
+        let start = end.binary_search(&first_kept.map_or(boundary, |at| at as usize)).ok()?;
+        (!keeps_unknown).then(|| end.split_off(start))
+    }
+
     /// The record that the one at `at` follows, or that a leaf leads to.
     pub(crate) fn parent_of(&self, at: usize) -> Option<usize> {
         Some(self.nodes.get(at)?.parent? as usize)
@@ -218,7 +233,7 @@ impl Tree {
 
     /// What a model sees: likewise from the latest reset or compaction.
     pub fn context(&self) -> Vec<usize> {
-        self.since(&[Role::Reset, Role::Compaction])
+        self.since(&CONTEXT_BOUNDARIES)
     }
 
     fn since(&self, boundaries: &[Role]) -> Vec<usize> {
@@ -290,7 +305,7 @@ mod tests {
                         2 => format!(r#","parentId":"{parent}","appendMode":"side""#),
                         _ => format!(r#","parentId":"{parent}","targetId":"{target}""#),
                     };
-                    let kind = ["leaf", "reset", "novel"].get(random.usize(..12));
+                    let kind = ["leaf", "reset", "novel", "compaction"].get(random.usize(..12));
                     (*kind.unwrap_or(&"message"), (at % 10).to_string(), more)
                 })
                 .collect();
@@ -300,6 +315,10 @@ mod tests {
                 tree(&entries[first..]).certain_end().iter().map(|at| at + first).collect();
             assert!(tree(&entries).active().ends_with(&end), "from {first}: {entries:#?}");
             certain += end.len();
+            if let Some(context) = tree(&entries[first..]).certain_context() {
+                let context: Vec<_> = context.iter().map(|at| at + first).collect();
+                assert_eq!(context, tree(&entries).context(), "from {first}: {entries:#?}");
+            }
         }
         assert!(certain > 2_000);
     }

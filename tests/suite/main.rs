@@ -20,6 +20,7 @@ mod compaction;
 mod config;
 mod gateway_client;
 mod ingest;
+mod inspection;
 #[cfg(target_os = "linux")]
 mod limits;
 mod listing;

@@ -33,9 +33,7 @@ pub fn tokens(total: Option<i64>, window: i64) -> (Style, String) {
         ..10_000 => format!("{:.1}k", (count as f64 / 100.0).round() / 10.0),
         _ => format!("{}k", (count as f64 / 1000.0).round()),
     };
-    let percent = total
-        .filter(|_| window > 0)
-        .map(|total| (total as f64 * 100.0 / window as f64).round().min(999.0) as i64);
+    let percent = percent_used(total, window);
     let style = match percent {
         Some(95..) => Style::Danger,
         Some(80..) => Style::Warning,
@@ -47,4 +45,10 @@ pub fn tokens(total: Option<i64>, window: i64) -> (Style, String) {
         percent.map_or("?".to_owned(), |percent| percent.to_string()),
     );
     (style, format!("{total}/{} ({percent}%)", thousands(window)))
+}
+
+pub fn percent_used(total: Option<i64>, window: i64) -> Option<i64> {
+    total
+        .filter(|_| window > 0)
+        .map(|total| (total as f64 * 100.0 / window as f64).round().min(999.0) as i64)
 }

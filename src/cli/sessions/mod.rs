@@ -1,11 +1,12 @@
 //! `clawstore sessions` and its subcommands.
 
-mod cells;
+pub(super) mod cells;
 mod cleanup;
 mod cleanup_report;
 mod compact;
 mod delete;
 mod du;
+mod explain;
 mod export_trajectory;
 mod hits;
 pub(super) mod list;
@@ -49,6 +50,7 @@ enum Command {
     ExportTrajectory(export_trajectory::Args),
     Repair(repair::Args),
     Compact(compact::Args),
+    Explain(explain::Args),
     Cleanup(cleanup::Args),
     Delete(delete::Args),
     Restore(restore::Args),
@@ -60,6 +62,7 @@ pub fn run(context: &mut Context, Args { list, selector, command }: Args) -> Out
     match command {
         None => list::run(context, &selector, &list),
         Some(Command::Compact(args)) => compact::run(context, &selector, &args),
+        Some(Command::Explain(args)) => explain::run(context, &selector, &args),
         Some(Command::List(args)) => list::run(context, &selector, &args.or(list)),
         Some(Command::Cleanup(args)) => cleanup::run(context, &selector, &args),
         Some(Command::Delete(args)) => delete::run(context, &selector, &args),

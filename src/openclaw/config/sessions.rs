@@ -8,20 +8,28 @@ use crate::policy::{Resets, Routing};
 use crate::session::Row;
 
 impl Config {
-    /// The `session` object, or null.
-    pub(crate) fn session(&self) -> Result<&Value> {
-        Ok(self.get("session")?.unwrap_or(&Value::Null))
+    /// These members of `session`. A mistake in another one does not matter.
+    pub(crate) fn session(&self, members: &[&str]) -> Result<Value> {
+        members
+            .iter()
+            .map(|name| Ok((*name, self.get(&format!("session.{name}"))?.cloned())))
+            .collect()
     }
 
     /// The routing settings.
     pub fn routing(&self) -> Result<Routing> {
         let (Agents { ids, default }, bindings) = (self.agents()?, self.get("bindings")?);
-        Routing::new(self.session()?, bindings.unwrap_or(&Value::Null), &ids, default.as_deref())
+        Routing::new(
+            &self.session(&["scope", "mainKey", "dmScope", "identityLinks"])?,
+            bindings.unwrap_or(&Value::Null),
+            &ids,
+            default.as_deref(),
+        )
     }
 
     /// The reset settings.
     pub fn resets(&self) -> Result<Resets> {
-        Resets::new(self.session()?)
+        Resets::new(&self.session(&["reset", "resetByType", "resetByChannel", "idleMinutes"])?)
     }
 
     /// The model of a session that has chosen none.
@@ -71,7 +79,11 @@ impl Config {
         self.members("agents.defaults.models").next().is_none()
     }
 
-    fn members(&self, setting: &str) -> impl Iterator<Item = (&String, &Value)> + use<'_> {
+    /// Of an object, whatever could be read.
+    pub(crate) fn members(
+        &self,
+        setting: &str,
+    ) -> impl Iterator<Item = (&String, &Value)> + use<'_> {
         self.get_lenient(setting).and_then(Value::as_object).into_iter().flatten()
     }
 }

@@ -12,7 +12,8 @@ use super::logs::{Trajectory, Transcript};
 use super::request::{Request, Rules};
 use super::turn::{Line, Turn};
 use super::{Address, Body, Receipt};
-use crate::policy::Command;
+use crate::ops::cleanup::keep_under_cap;
+use crate::policy::{Command, MaintenanceMode, Retention};
 use crate::session::key::MAX_KEY_BYTES;
 use crate::session::{
     ArchiveReason, Detail, LogKind, LogName, MAX_RECORD_BYTES, MAX_ROW_BYTES, Session, clock,
@@ -26,6 +27,9 @@ const ENVELOPE_BYTES: usize = 16 * MAX_KEY_BYTES;
 pub(super) struct Batch<'b, 't> {
     txn: &'b mut Transaction<'t>,
     rules: &'b Rules,
+    retention: &'b Retention,
+    /// Gathered rows included, once the cap has been looked at.
+    row_count: Option<u64>,
     rows: BTreeMap<String, Session>,
     transcripts: BTreeMap<LogName, Transcript>,
     trajectories: BTreeMap<LogName, Trajectory>,
@@ -33,9 +37,9 @@ pub(super) struct Batch<'b, 't> {
 }
 
 impl<'b, 't> Batch<'b, 't> {
-    pub fn new(txn: &'b mut Transaction<'t>, rules: &'b Rules) -> Self {
+    pub fn new(txn: &'b mut Transaction<'t>, rules: &'b Rules, retention: &'b Retention) -> Self {
         let (rows, transcripts, trajectories, answers) = Default::default();
-        Self { txn, rules, rows, transcripts, trajectories, answers }
+        Self { txn, rules, retention, row_count: None, rows, transcripts, trajectories, answers }
     }
 
     /// The inner error refuses this event alone. After an outer one the batch must be dropped.
@@ -114,8 +118,27 @@ impl<'b, 't> Batch<'b, 't> {
         }
         if turn.changed {
             self.rows.insert(turn.session.key.clone(), turn.session);
+            self.mind_cap(&turn.receipt.session_key, !turn.existed, turn.moment.clock_ms)?;
         }
         Ok(turn.receipt)
+    }
+
+    /// Looks at the batch's first write and at each new row, so that as many sessions are left as
+    /// if each event had come by itself.
+    fn mind_cap(&mut self, active_key: &str, is_new: bool, now_ms: i64) -> Result<()> {
+        if self.retention.mode != MaintenanceMode::Enforce || (self.row_count.is_some() && !is_new)
+        {
+            return Ok(());
+        }
+        let mut count =
+            self.row_count.map_or_else(|| self.txn.session_count(), Ok)? + u64::from(is_new);
+        if count >= self.retention.high_water_entries() {
+            self.flush()?;
+            keep_under_cap(self.txn, self.retention, active_key, now_ms)?;
+            count = self.txn.session_count()?;
+        }
+        self.row_count = Some(count);
+        Ok(())
     }
 
     fn retire(&mut self, name: &LogName, key: &str, at_ms: i64) -> Result<()> {

@@ -9,6 +9,8 @@ use crate::session::json::layout;
 use crate::session::{Detail, Json, LogName, Sessions, Tree};
 use crate::{Error, Result};
 
+const FIRST_WINDOW: usize = 256;
+
 pub(super) fn read(sessions: &dyn Sessions, request: &Request) -> Result<Receipt> {
     let (session_key, found) = find_session(request, |key| sessions.session(key, Detail::Brief))?;
     let session =
@@ -25,15 +27,12 @@ pub(super) fn read(sessions: &dyn Sessions, request: &Request) -> Result<Receipt
 
 /// The latest summary, if there is one, and then what it did not replace.
 fn entries(sessions: &dyn Sessions, name: &LogName) -> Result<Vec<Box<RawValue>>> {
-    // Two passes, so that only the entries of the answer are ever held.
-    let mut tree = Tree::default();
-    sessions.for_each_record(name, &mut |record| {
-        tree.push(record);
-        Ok(())
-    })?;
-    let mut wanted = tree.context().into_iter().peekable();
-    let (mut position, mut summary, mut entries) = (0, None, Vec::new());
-    sessions.for_each_record(name, &mut |record| {
+    // Positions first and entries second, so that only the entries of the answer are ever held.
+    let positions = positions(sessions, name)?;
+    let first = positions.first().copied().unwrap_or(usize::MAX);
+    let (mut wanted, mut summary, mut entries) =
+        (positions.into_iter().peekable(), None, Vec::new());
+    sessions.for_each_record_from(name, first, &mut |position, record| {
         if wanted.next_if_eq(&position).is_some() {
             match record.text("type").as_deref() {
                 Some("compaction") => summary = Some(strict(record)?),
@@ -41,10 +40,25 @@ fn entries(sessions: &dyn Sessions, name: &LogName) -> Result<Vec<Box<RawValue>>
                 _ => entries.push(strict(record)?),
             }
         }
-        position += 1;
         Ok(())
     })?;
     Ok(summary.into_iter().chain(entries).collect())
+}
+
+/// Looks further and further back, so that the cost follows the context and not what was compacted.
+fn positions(sessions: &dyn Sessions, name: &LogName) -> Result<Vec<usize>> {
+    let (count, mut window) = (sessions.record_count(name)?.unwrap_or(0), FIRST_WINDOW);
+    loop {
+        let (first, mut tree) = (count.saturating_sub(window), Tree::default());
+        sessions.for_each_record_from(name, first, &mut |_, record| {
+            tree.push(record);
+            Ok(())
+        })?;
+        match if first == 0 { Some(tree.context()) } else { tree.certain_context() } {
+            Some(found) => return Ok(found.into_iter().map(|at| first + at).collect()),
+            None => window = window.saturating_mul(8),
+        }
+    }
 }
 
 /// An imported record can hold bytes that a strict parser refuses.

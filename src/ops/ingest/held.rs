@@ -8,6 +8,7 @@ use super::request::Request;
 use crate::Result;
 use crate::openclaw::Location;
 use crate::ops::{Owner, Target};
+use crate::policy::Retention;
 use crate::session::Digest;
 use crate::store::{Snapshot, SourceState, Store};
 use crate::sync::locked;
@@ -15,6 +16,7 @@ use crate::sync::locked;
 pub(super) struct Held {
     target: Target,
     pub store: Store,
+    pub retention: Retention,
     vouched: Mutex<Option<Vouched>>,
 }
 
@@ -29,6 +31,8 @@ struct Vouched {
 impl Held {
     /// Creates the store if there is nothing here at all.
     pub fn open(target: Target) -> Result<Self> {
+        // A bad setting is reported before anything is created.
+        target.retention_for(None)?;
         let is_empty_dir =
             || target.store_dir().read_dir().is_ok_and(|mut entries| entries.next().is_none());
         let store = match target.location() {
@@ -38,7 +42,8 @@ impl Held {
                 _ => target.owned_store()?,
             },
         };
-        let held = Self { target, store, vouched: Mutex::default() };
+        let retention = target.retention_for(store.snapshot()?.source_state()?.format)?;
+        let held = Self { target, store, retention, vouched: Mutex::default() };
         held.confirm(&[]).map(|()| held)
     }
 

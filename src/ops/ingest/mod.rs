@@ -213,9 +213,9 @@ impl Ingest {
 
     fn submit(&self, held: &Held, requests: Vec<Request>) -> Result<Pending<Vec<Result<Receipt>>>> {
         held.confirm(&requests)?;
-        let rules = Arc::clone(&self.rules);
+        let (rules, retention) = (Arc::clone(&self.rules), held.retention.clone());
         held.store.submit(move |txn| {
-            let mut batch = Batch::new(txn, &rules);
+            let mut batch = Batch::new(txn, &rules, &retention);
             let receipts =
                 requests.into_iter().map(|request| batch.add(&request)).collect::<Result<_>>()?;
             batch.flush()?;

@@ -31,8 +31,10 @@ pub(super) struct Request {
 
 impl Rules {
     pub fn new(install: &Arc<Install>, routing: Routing) -> Result<Self> {
-        let (resets, commands) =
-            (install.config().resets()?, Commands::new(install.config().session()?)?);
+        let (resets, commands) = (
+            install.config().resets()?,
+            Commands::new(&install.config().session(&["resetTriggers"])?)?,
+        );
         Ok(Self { install: Arc::clone(install), routing, resets, commands })
     }
 

@@ -60,6 +60,17 @@ impl IdentityLinks {
         self.listing(channel, peer_id).next().map(|(person, _)| person.name.as_str())
     }
 
+    /// For a record that may not say which channel an id is from, or may hold the name itself.
+    pub fn guess_name(&self, channel: Option<&str>, id: &str) -> Option<&str> {
+        let is_id = |linked: &LinkedId| {
+            channel.is_none()
+                && linked.channel_and_peer().is_some_and(|(_, peer)| peer.eq_ignore_ascii_case(id))
+        };
+        let guessed =
+            || self.0.iter().find(|person| person.name == id || person.ids.iter().any(is_id));
+        self.name_of(channel.unwrap_or_default(), id).or_else(|| Some(&guessed()?.name))
+    }
+
     /// The same person's id on `other_channel`.
     pub fn id_on(&self, other_channel: &str, channel: &str, peer_id: &str) -> Option<&str> {
         (self.listing(channel, peer_id).flat_map(|(person, _)| &person.ids))

@@ -77,6 +77,21 @@ pub struct Routing {
     links: IdentityLinks,
 }
 
+/// As with no configuration.
+impl Default for Routing {
+    fn default() -> Self {
+        Self {
+            agents: vec![key::DEFAULT_AGENT.to_owned()],
+            default_agent: Some(key::DEFAULT_AGENT.to_owned()),
+            bindings: Vec::new(),
+            dm_scope: DmScope::Main,
+            main_key: MAIN.to_owned(),
+            is_global: false,
+            links: IdentityLinks::default(),
+        }
+    }
+}
+
 impl Routing {
     /// Reads the configuration's `session` and `bindings`, either of which may be null.
     pub fn new(
@@ -105,6 +120,15 @@ impl Routing {
 
     pub(crate) fn is_configured(&self, agent_id: &str) -> bool {
         self.agents.iter().any(|known| known == agent_id)
+    }
+
+    /// Whether `key` is one under which all of an agent's direct chats are, or were, together.
+    pub(crate) fn is_main(&self, key: &str) -> bool {
+        key == GLOBAL || key::split(key).is_some_and(|(_, rest)| self.means_main(rest))
+    }
+
+    fn means_main(&self, rest: &str) -> bool {
+        [MAIN, &self.main_key].contains(&rest.to_lowercase().as_str())
     }
 
     pub(crate) fn links(&self) -> &IdentityLinks {
@@ -203,8 +227,7 @@ impl Routing {
     }
 
     fn finish(&self, agent_id: &str, rest: &str) -> Route {
-        let is_main = [MAIN, &self.main_key].contains(&rest.to_lowercase().as_str());
-        let session_key = match is_main {
+        let session_key = match self.means_main(rest) {
             true if self.is_global => GLOBAL.to_owned(),
             true => format!("agent:{agent_id}:{}", self.main_key),
             false => key::fold(&format!("agent:{agent_id}:{rest}")),

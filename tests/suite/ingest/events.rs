@@ -188,6 +188,22 @@ fn an_imported_transcript_is_continued_from_its_tip_and_read_from_its_compaction
 }
 
 #[test]
+fn the_context_of_a_long_transcript_is_the_same_wherever_its_compaction_reaches_back_to() {
+    for first_kept in [2900, 2000, 10] {
+        let home = Sandbox::new();
+        home.session("main", "s1", 0, &["x"; 3000]);
+        let compaction = json!({"type": "compaction", "id": "k", "parentId": "m2999", "firstKeptEntryId": format!("m{first_kept}")});
+        home.append("s1.jsonl", format!("{compaction}\n"));
+        home.migrate();
+        let context = home.ingest(&[event("context", json!({}))]).remove(0)["context"].take();
+        let expected = ["k".to_owned()]
+            .into_iter()
+            .chain((first_kept..3000).map(|number| format!("m{number}")));
+        assert_eq!(column(context.as_array().unwrap(), "id"), Value::from_iter(expected));
+    }
+}
+
+#[test]
 fn a_bad_line_is_answered_in_its_place_and_the_stream_goes_on() {
     let home = Sandbox::new();
     let bad = [

@@ -2,8 +2,10 @@
 
 mod commands;
 mod events;
+mod kills;
 mod lifecycle;
 mod ownership;
+mod retention;
 mod routing;
 
 use std::io::{BufRead, BufReader, Write};
