@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::bench::Target::AtMost;
 use crate::bench::{Bench, Install, is_installed, medians, time_ms};
+use crate::migration::as_sqlite;
 
 pub const LIST: &[&str] = &["sessions", "--json"];
 
@@ -39,16 +40,20 @@ pub fn run(bench: &mut Bench) {
     }
 
     let large = bench.legacy("large");
-    for (state, limit) in [("not migrated", 64.0), ("migrated", 16.0)] {
-        let [ms] = medians(11, [&mut || large.time_ms(LIST)]);
+    let measure = |bench: &mut Bench, state: &str, install: &Install, limit: f64| {
+        let [ms] = medians(11, [&mut || install.time_ms(LIST)]);
         bench.report(
             &format!("Listing memory in MB, `large`, {state}"),
-            large.peak_mb(LIST),
+            install.peak_mb(LIST),
             AtMost(limit),
             format!("in {ms:.1} ms"),
         );
-        large.run(&["doctor", "--fix"]);
-    }
+    };
+    let sqlite = as_sqlite(bench, &large);
+    measure(bench, "not migrated", &large, 64.0);
+    measure(bench, "in SQLite, not migrated", &sqlite, 64.0);
+    large.run(&["doctor", "--fix"]);
+    measure(bench, "migrated", &large, 16.0);
 
     let typical = bench.migrated("typical");
     let mut turns = 0..;
