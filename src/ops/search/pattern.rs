@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use regex::{Regex, RegexBuilder, bytes};
 use regex_syntax::ParserBuilder;
-use regex_syntax::hir::literal::{ExtractKind, Extractor};
+use regex_syntax::hir::literal::{ExtractKind, Extractor, Literal, Seq};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::{Error, Result};
@@ -21,11 +21,17 @@ pub enum Case {
     Ignored,
 }
 
+impl Case {
+    fn is_ignored(self, has_capital: bool) -> bool {
+        self == Self::Ignored || (self == Self::Smart && !has_capital)
+    }
+}
+
 /// A pattern to look for in decoded text.
 #[derive(Debug, Clone)]
 pub struct Pattern {
     text: Regex,
-    /// Matches JSON wherever `text` could, unless that is written with needless escapes.
+    /// Matches JSON wherever `text` could, unless that is written with `\u`.
     json: Option<bytes::Regex>,
 }
 
@@ -34,27 +40,19 @@ impl Pattern {
     pub fn literal(text: &str, case: Case) -> Result<Self> {
         let mut forms = vec![text.nfc().collect(), text.to_owned(), text.nfd().collect::<String>()];
         forms.dedup();
-        let forms: Vec<_> = forms.iter().map(|form| regex::escape(form)).collect();
-        Self::new(&forms.join("|"), case, text.contains(char::is_uppercase))
+        let any_case = case.is_ignored(text.contains(char::is_uppercase));
+        let escaped: Vec<_> = forms.iter().map(|form| regex::escape(form)).collect();
+        let json = json_filter(forms.iter().map(String::as_bytes), any_case);
+        Ok(Self { text: compile(&escaped.join("|"), any_case)?, json })
     }
 
     /// A regular expression in the syntax of the `regex` crate. `^` and `$` match at each line.
     pub fn regex(pattern: &str, case: Case) -> Result<Self> {
-        Self::new(pattern, case, has_capital(pattern))
-    }
-
-    fn new(pattern: &str, case: Case, has_capital: bool) -> Result<Self> {
-        if pattern.is_empty() {
-            return Err(Error::Invalid("the pattern is empty; give some text to look for".into()));
-        }
-        let any_case = case == Case::Ignored || (case == Case::Smart && !has_capital);
-        let text = RegexBuilder::new(pattern).case_insensitive(any_case).multi_line(true).build();
-        let text = text.map_err(|cause| {
-            let cause = cause.to_string();
-            let reason = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            Error::Invalid(format!("the pattern cannot be used: {reason}"))
-        })?;
-        Ok(Self { text, json: json_filter(pattern, any_case) })
+        let any_case = case.is_ignored(has_capital(pattern));
+        let text = compile(pattern, any_case)?;
+        let json = required_ends(pattern, any_case)
+            .and_then(|ends| json_filter(ends.literals()?.iter().map(Literal::as_bytes), false));
+        Ok(Self { text, json })
     }
 
     pub(super) fn find(&self, text: &str) -> Option<Range<usize>> {
@@ -67,10 +65,8 @@ impl Pattern {
             return crate::session::lines(data).enumerate().collect();
         };
         let mut starts = lines_with(data, |at| json.find_at(data, at).map(|found| found.start()));
-        for escape in [br"\u", br"\/"] {
-            let finder = memchr::memmem::Finder::new(escape);
-            starts.extend(lines_with(data, |at| Some(at + finder.find(&data[at..])?)));
-        }
+        let escapes = memchr::memmem::Finder::new(br"\u");
+        starts.extend(lines_with(data, |at| Some(at + escapes.find(&data[at..])?)));
         starts.sort_unstable_by_key(|line| line.start);
         starts.dedup();
         let (mut index, mut counted) = (0, 0);
@@ -93,31 +89,40 @@ fn lines_with(data: &[u8], find_from: impl Fn(usize) -> Option<usize>) -> Vec<Ra
     std::iter::successors(line_after(0), |line| line_after(line.end)).collect()
 }
 
-/// Matches the texts that every match starts with, or ends with, as JSON writes them.
-fn json_filter(pattern: &str, any_case: bool) -> Option<bytes::Regex> {
-    let parsed = ParserBuilder::new().case_insensitive(any_case).build().parse(pattern).ok()?;
-    let ends = [ExtractKind::Suffix, ExtractKind::Prefix]
-        .map(|kind| Extractor::new().kind(kind).extract(&parsed));
-    let best = ends.iter().max_by_key(|end| end.min_literal_len())?;
-    let alternative = |literal: &[u8]| {
-        // U+FFFD also stands for bytes that are no UTF-8. A literal may be cut inside of one.
-        let text = String::from_utf8_lossy(literal);
-        let is_usable = !text.is_empty() && !text.contains(char::REPLACEMENT_CHARACTER);
-        is_usable.then(|| literal.iter().map(|&byte| as_in_json(byte)).collect::<String>())
-    };
-    let literals = best.literals().filter(|literals| !literals.is_empty())?.iter();
-    let all: Vec<_> =
-        literals.map(|literal| alternative(literal.as_bytes())).collect::<Option<_>>()?;
-    bytes::RegexBuilder::new(&all.join("|")).unicode(false).build().ok()
+fn compile(pattern: &str, any_case: bool) -> Result<Regex> {
+    if pattern.is_empty() {
+        return Err(Error::Invalid("the pattern is empty; give some text to look for".into()));
+    }
+    RegexBuilder::new(pattern).case_insensitive(any_case).multi_line(true).build().map_err(
+        |cause| {
+            let cause = cause.to_string();
+            let reason = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Error::Invalid(format!("the pattern cannot be used: {reason}"))
+        },
+    )
 }
 
-/// A regular expression for `byte` inside a JSON string.
-fn as_in_json(byte: u8) -> String {
-    let escaped = b"\"\\\x08\x0c\n\r\t".iter().position(|&special| special == byte);
-    match escaped {
-        Some(index) => format!(r"\\\x{:02x}", b"\"\\bfnrt"[index]),
-        None => format!(r"\x{byte:02x}"),
-    }
+/// The texts that every match starts with one of, or ends with one of, whichever are longer.
+fn required_ends(pattern: &str, any_case: bool) -> Option<Seq> {
+    let parsed = ParserBuilder::new().case_insensitive(any_case).build().parse(pattern).ok()?;
+    let ends = [ExtractKind::Suffix, ExtractKind::Prefix];
+    let ends = ends.map(|kind| Extractor::new().kind(kind).extract(&parsed));
+    ends.into_iter().max_by_key(Seq::min_literal_len)
+}
+
+/// Matches any of `texts` as JSON writes them without `\u`.
+fn json_filter<'t>(texts: impl Iterator<Item = &'t [u8]>, any_case: bool) -> Option<bytes::Regex> {
+    let in_json = |text: &[u8]| {
+        // U+FFFD also stands for bytes that are no UTF-8.
+        let text = str::from_utf8(text)
+            .ok()
+            .filter(|text| !text.is_empty() && !text.contains('\u{fffd}'))?;
+        let quoted = serde_json::Value::from(text).to_string();
+        Some(regex::escape(&quoted[1..quoted.len() - 1]).replace('/', r"\\?/"))
+    };
+    let alternatives: Vec<_> = texts.map(in_json).collect::<Option<_>>()?;
+    let pattern = Some(alternatives.join("|")).filter(|pattern| !pattern.is_empty())?;
+    bytes::RegexBuilder::new(&pattern).case_insensitive(any_case).build().ok()
 }
 
 /// Whether a capital letter stands for itself, unlike those in `\S` and `\p{Greek}`.
