@@ -29,11 +29,6 @@ pub enum Extent {
     },
 }
 
-impl Extent {
-    /// The whole active branch.
-    pub const WHOLE: Self = Self::Branch { last: None, since_ms: None };
-}
-
 /// Entries that have been read. It holds no lock, and little memory however long it is.
 ///
 /// It yields each entry's number in its log, counted from 1, and its JSON text.

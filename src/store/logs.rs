@@ -155,6 +155,21 @@ impl Transaction<'_> {
         Ok(archived)
     }
 
+    /// Keeps a log as a backup, whose name it returns, and starts an empty one in its place. The
+    /// sessions that had the old one have the new.
+    pub(crate) fn supersede_log(
+        &mut self,
+        name: &LogName,
+        key: &str,
+        session_id: &str,
+        at_ms: i64,
+    ) -> Result<LogName> {
+        let users = self.keys_using(name)?;
+        let backup = self.archive_log(name, ArchiveReason::Backup, at_ms)?;
+        self.create_log(name, key, session_id, at_ms)?;
+        users.iter().try_for_each(|user| self.set_transcript(user, name)).map(|()| backup)
+    }
+
     pub(crate) fn free_archive_name(
         &self,
         name: &LogName,

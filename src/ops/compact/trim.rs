@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 
 use super::outline::{Calls, Kind, Outline};
 use super::{Compaction, NO_TRANSCRIPT, existing, forget_token_counts};
-use crate::session::{ArchiveReason, Detail, Entry, Header, Json, LogName, Row, Sessions};
+use crate::session::{Detail, Entry, Header, Json, LogName, Row, Sessions};
 use crate::store::{Store, Transaction};
 use crate::{Error, Result};
 
@@ -45,12 +45,9 @@ fn trim_in(
         }
     }
 
-    let users = txn.keys_using(&log.name)?;
-    let archived = txn.archive_log(&log.name, ArchiveReason::Backup, now_ms)?;
     let session_id = log.session_id.as_deref().unwrap_or(log.name.session_id_hint());
-    txn.create_log(&log.name, key, session_id, now_ms)?;
+    let archived = txn.supersede_log(&log.name, key, session_id, now_ms)?;
     txn.append(&log.name, &text, now_ms)?;
-    users.iter().try_for_each(|user| txn.set_transcript(user, &log.name))?;
     forget_token_counts(&mut session.row, now_ms);
     txn.put_session(&session)?;
     Ok(Compaction::Trimmed { kept, archived })

@@ -4,7 +4,7 @@ mod plan;
 
 use self::plan::Plan;
 use super::{Scope, Target};
-use crate::session::{ArchiveReason, CHUNK_BYTES, Detail, LogName, Session, Sessions};
+use crate::session::{CHUNK_BYTES, Detail, LogName, Session, Sessions};
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -77,9 +77,7 @@ fn repair(store: &Store, key: &str, now_ms: i64) -> Result<Repair> {
             return Ok(Repair::default());
         }
         let session_id = session.session_id().unwrap_or(log.session_id_hint().into());
-        let users = txn.keys_using(log)?;
-        let kept_as = txn.archive_log(log, ArchiveReason::Backup, now_ms)?;
-        txn.create_log(log, key, &session_id, now_ms)?;
+        let kept_as = txn.supersede_log(log, key, &session_id, now_ms)?;
         let mut lines = Vec::new();
         plan.apply(&before, log, &session_id, now_ms, |record| {
             lines.extend_from_slice(record);
@@ -90,7 +88,6 @@ fn repair(store: &Store, key: &str, now_ms: i64) -> Result<Repair> {
             }
         })?;
         txn.append(log, &lines, now_ms)?;
-        users.iter().try_for_each(|user| txn.set_transcript(user, log))?;
         Ok(Repair { mends: plan.mends, kept_as: Some(kept_as) })
     })
 }

@@ -114,7 +114,8 @@ impl Cursor {
     ) -> Result<Option<Place>> {
         let Some(log) = snapshot.log_named(name)? else { return Ok(None) };
         let count = log.record.lines as usize;
-        let copied = snapshot.seen_log(name)?.map_or(0, |seen| seen.lines as usize);
+        let seen = snapshot.seen_log(name)?.filter(|seen| seen.log == Some(log.id));
+        let copied = seen.map_or(0, |seen| seen.lines as usize);
         let mut first = match self.place {
             Some(Place::Store { log_id, records }) if log_id == log.id && records <= count => {
                 gatherer.sought = None;

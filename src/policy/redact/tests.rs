@@ -56,7 +56,7 @@ fn what_is_around_a_secret_stays() {
     ] {
         assert_eq!(redacted(text), expected);
     }
-    let harmless = "A basic understanding of task-scheduling: 20 tokens, pkg@1.2.3, \
+    let harmless = "A basic understanding of task-scheduling: 20 tokens, @scope/pkg@1.2.3, \
                     http://h:80/a, 7a1b2c3d-0000-4000-8000-000000000001 at 2026-07-01T12:00:00.000Z";
     assert_eq!(redacted(harmless), harmless);
 }

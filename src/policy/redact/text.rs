@@ -58,7 +58,7 @@ static SECRETS: LazyLock<Rules> = LazyLock::new(|| {
         ),
         r"(?:hooks\.slack\.com|discord(?:app)?\.com/api/webhooks)/([A-Za-z0-9/_-]+)".to_owned(),
         // The bot tokens of Telegram and of Discord.
-        r"([0-9]{6,}:[A-Za-z0-9_-]{20,})".to_owned(),
+        r"(?:<|_|bot)([0-9]{6,}:[A-Za-z0-9_-]{20,})".to_owned(),
         r"([A-Za-z0-9_-]{24,}\.[A-Za-z0-9_-]{6}\.[A-Za-z0-9_-]{27,})".to_owned(),
         // What OpenClaw's own masking leaves of a secret.
         r"<([A-Za-z0-9_.:-]{6}…[A-Za-z0-9_-]{4})<".to_owned(),
@@ -73,10 +73,12 @@ static CONTACTS: LazyLock<Rules> = LazyLock::new(|| {
     // A UUID matches without a group, so that its digits are not taken for a number.
     let number = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}
         | (\+[0-9][0-9\ ().-]{7,}[0-9]) | <([0-9]{9,})< | <([0-9]{3}[)\ .-]{1,2}[0-9]{3}[.-][0-9]{4})<";
+    // Likewise a package's scope.
+    let handle = r"(?:^|[^\w@>/])(?:@[a-z0-9-]+/[a-z]|(@[A-Za-z0-9_]{2,}(?:[.-][A-Za-z0-9_]+)*))";
     let rules = [
         (r"([@!\#][A-Za-z0-9._=/+-]+:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)", "<redacted-matrix-id>"),
         (r"([\w.%+'-]+(?:@|%40)(?:[\w-]+\.)+\pL[\w-]+)", "<redacted-email>"),
-        (r"(?:^|[^\w@>/])(@[A-Za-z0-9_]{2,}(?:[.-][A-Za-z0-9_]+)*)", "<redacted-handle>"),
+        (handle, "<redacted-handle>"),
         (number, "<redacted-id>"),
     ];
     Rules::new(rules.map(|(pattern, stand_in)| (pattern.to_owned(), stand_in)))

@@ -2,9 +2,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use clawstore::ops::Tail;
+use clawstore::session::LogName;
+use clawstore::store::Store;
 
 use super::*;
-use crate::sandbox::message;
+use crate::sandbox::{STORE, message};
 
 #[test]
 fn events_are_shown_without_what_was_said() {
@@ -107,7 +109,7 @@ fn following_gives_each_event_once_across_half_lines_rewrites_and_resets() {
 
 #[cfg(unix)]
 #[test]
-fn a_follower_sees_another_process_write_reset_and_trim_and_ends_cleanly() {
+fn a_follower_sees_another_process_write_reset_trim_and_reclaim_and_ends_cleanly() {
     let sandbox = Sandbox::new();
     let ingest = |texts: &[&str]| {
         let mut child = sandbox
@@ -127,6 +129,8 @@ fn a_follower_sees_another_process_write_reset_and_trim_and_ends_cleanly() {
         assert!(child.wait().unwrap().success());
     };
     ingest(&["one"]);
+    sandbox.session("other", "o1", sandbox.now_ms, &["old"]);
+    sandbox.migrate();
     let mut follower = sandbox
         .command(&arguments("tail --follow --tail 1 --json"))
         .stdout(Stdio::piped())
@@ -148,10 +152,26 @@ fn a_follower_sees_another_process_write_reset_and_trim_and_ends_cleanly() {
     ingest(&["two", "/new three", "/new four", "five"]);
     seen.extend(next(6));
     sandbox.ok(&arguments("compact agent:main:main --max-lines 2"));
+    sandbox.ok(&arguments("purge other --yes"));
+    Store::open(sandbox.path(STORE)).unwrap().reclaim().unwrap();
     ingest(&["six"]);
     seen.extend(next(1));
     std::process::Command::new("kill").arg(follower.id().to_string()).status().unwrap();
     assert_eq!(follower.wait().unwrap().code(), Some(0));
     seen.extend(next(9));
     assert_eq!(seen, [prompt, prompt, started, prompt, started, prompt, prompt, prompt]);
+}
+
+#[test]
+fn a_message_written_to_the_store_shows_after_an_imported_trajectory() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s1", 0, &["a", "b", "c", "d"]);
+    sandbox.put("s1.trajectory.jsonl", event("s1", 0, "session.ended", json!({})));
+    sandbox.migrate();
+    let types = || sandbox.ok(&arguments("tail --json")).each("events", "type");
+    assert_eq!(types(), ["session.ended"]);
+    let (name, line) = (LogName::for_session("s1"), message(4, "e"));
+    let store = Store::open(sandbox.path(STORE)).unwrap();
+    store.write(move |txn| txn.append(&name, line.as_bytes(), 0)).unwrap();
+    assert_eq!(types(), ["session.ended", "prompt.submitted"]);
 }
