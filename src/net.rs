@@ -2,13 +2,14 @@
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Instant;
 
 /// A connection whose reads and writes fail with `TimedOut` once `deadline` has passed. A timeout
 /// for each call would let a peer that sends a byte now and then go on for ever.
 #[derive(Debug)]
 pub(crate) struct Timed {
-    pub stream: TcpStream,
+    pub stream: Arc<TcpStream>,
     pub deadline: Option<Instant>,
 }
 
@@ -38,7 +39,7 @@ impl Read for Timed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         uninterrupted(|| {
             self.stream.set_read_timeout(self.time_left()?)?;
-            self.stream.read(buffer)
+            (&*self.stream).read(buffer)
         })
     }
 }
@@ -47,7 +48,7 @@ impl Write for Timed {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         uninterrupted(|| {
             self.stream.set_write_timeout(self.time_left()?)?;
-            self.stream.write(bytes)
+            (&*self.stream).write(bytes)
         })
     }
 
@@ -90,8 +91,7 @@ pub(crate) const NO_TLS: &str = "this clawstore was built without the feature `t
 
 /// The cryptography for TLS. It would panic on a processor that lacks its instructions.
 #[cfg(feature = "tls")]
-pub(crate) fn tls_provider() -> Result<std::sync::Arc<rustls::crypto::CryptoProvider>, &'static str>
-{
+pub(crate) fn tls_provider() -> Result<Arc<rustls::crypto::CryptoProvider>, &'static str> {
     #[cfg(target_arch = "x86_64")]
     let supported = is_x86_feature_detected!("aes")
         && is_x86_feature_detected!("pclmulqdq")

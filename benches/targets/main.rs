@@ -14,7 +14,11 @@
 mod agent_database;
 mod bench;
 mod corpus;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/support/served.rs"]
+mod served;
 
+mod gateway;
 mod ingest;
 mod listing;
 mod migration;
@@ -30,6 +34,7 @@ const GROUPS: &[Group] = &[
     ("listing", listing::run),
     ("reading", reading::run),
     ("ingest", ingest::run),
+    ("gateway", gateway::run),
 ];
 
 fn main() {

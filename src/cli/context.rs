@@ -97,14 +97,18 @@ impl Context {
     /// Ends the answer, and warns on stderr of whatever the command did not print itself.
     pub fn finish(mut self, outcome: Outcome) -> Outcome<ExitCode> {
         let flushed = self.out.flush();
-        let mut findings = self.take_findings();
-        findings.retain(|finding| finding.severity > Severity::Info);
-        summarise(&findings, "`clawstore doctor --json` lists them all")
-            .iter()
-            .for_each(|line| output::to_stderr(line));
+        warn(self.take_findings());
         outcome.and(flushed)?;
         Ok(if self.met_damage { ExitCode::from(MET_DAMAGE) } else { ExitCode::SUCCESS })
     }
+}
+
+/// Puts on stderr the findings that are more than information.
+pub fn warn(mut findings: Vec<Finding>) {
+    findings.retain(|finding| finding.severity > Severity::Info);
+    summarise(&findings, "`clawstore doctor --json` lists them all")
+        .iter()
+        .for_each(|line| output::to_stderr(line));
 }
 
 /// A line for each of the first few findings of a kind, and one for the rest.

@@ -72,6 +72,9 @@ pub struct Endpoint {
     pub(super) credentials: Result<Credentials>,
     /// Where this machine's key is kept, for a Gateway that wants a paired device.
     pub(super) device_key: PathBuf,
+    /// The file with the one certificate to accept, in place of any that a public authority signed.
+    #[cfg_attr(not(feature = "tls"), allow(dead_code))]
+    pub(super) certificate: Option<PathBuf>,
 }
 
 impl Endpoint {
@@ -117,7 +120,11 @@ impl Endpoint {
         let Some(port) = local_port(install)? else { return Ok(None) };
         let has_tls = install.config().get("gateway.tls.enabled")? == Some(&Value::Bool(true));
         let url = format!("{}://127.0.0.1:{port}", if has_tls { "wss" } else { "ws" });
-        Self::new(install, &url, given.or_local(install)).map(Some)
+        let certificate = Some(match install.config().text("gateway.tls.certPath")? {
+            Some(path) => install.env().resolve(path),
+            None => install.state_dir().join("gateway/tls/gateway-cert.pem"),
+        });
+        Ok(Some(Self { certificate, ..Self::new(install, &url, given.or_local(install))? }))
     }
 
     /// A Gateway on a port of this machine, which is sent the install's secret unless one is given.
@@ -136,7 +143,7 @@ impl Endpoint {
             Error::Invalid("a Gateway's URL must be ws://HOST:PORT or wss://HOST:PORT".into())
         })?;
         let device_key = install.state_dir().join("clawstore/device.key");
-        let endpoint = Self { uri, credentials, device_key };
+        let endpoint = Self { uri, credentials, device_key, certificate: None };
         let is_name = net::bare_host(endpoint.host()).parse::<std::net::IpAddr>().is_err();
         let vouched_for =
             is_name && install.env().get("OPENCLAW_ALLOW_INSECURE_PRIVATE_WS") == Some("1");

@@ -44,7 +44,7 @@ pub(super) fn upgrade(
     deadline: Instant,
 ) -> tungstenite::Result<Socket> {
     stream.set_nodelay(true)?;
-    let timed = Timed { stream, deadline: Some(deadline) };
+    let timed = Timed { stream: stream.into(), deadline: Some(deadline) };
     let transport: Box<dyn Transport> =
         if endpoint.has_tls() { encrypted(endpoint, timed)? } else { Box::new(timed) };
     let limit = Some(MAX_ANSWER_BYTES);
@@ -65,17 +65,7 @@ impl Transport for rustls::StreamOwned<rustls::ClientConnection, Timed> {
 
 #[cfg(feature = "tls")]
 fn encrypted(endpoint: &Endpoint, timed: Timed) -> io::Result<Box<dyn Transport>> {
-    let provider = net::tls_provider().map_err(io::Error::other)?;
-    let config = rustls::ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
-        .with_root_certificates(rustls::RootCertStore {
-            roots: webpki_roots::TLS_SERVER_ROOTS.into(),
-        })
-        .with_no_client_auth();
-    let name = net::bare_host(endpoint.host()).to_owned().try_into().map_err(io::Error::other)?;
-    let connection =
-        rustls::ClientConnection::new(config.into(), name).map_err(io::Error::other)?;
+    let connection = super::tls::connection(endpoint).map_err(io::Error::other)?;
     Ok(Box::new(rustls::StreamOwned::new(connection, timed)))
 }
 

@@ -70,14 +70,18 @@ impl Target {
         })
     }
 
+    pub(crate) fn require_ownership(&self) -> Result<()> {
+        match self.owner()? {
+            Owner::Store => Ok(()),
+            openclaw => Err(openclaw.refusal()),
+        }
+    }
+
     /// The store, to write to. It is created if there is nothing here at all.
     ///
     /// Fails with [`Error::Refused`] while OpenClaw is the owner.
     pub fn owned_store(&self) -> Result<Store> {
-        match self.owner()? {
-            Owner::Store => {}
-            openclaw => return Err(openclaw.refusal()),
-        }
+        self.require_ownership()?;
         let store = self.store()?.map_or_else(|| self.options.create(self.store_dir()), Ok)?;
         if let Some(location) = &self.location
             && !store.snapshot()?.source_state()?.migrated

@@ -7,7 +7,7 @@ use super::schema::{TableId, row_index, time_key};
 use super::table::{ALL, KeyRange, Order, View, out_of_order, prefixed};
 use crate::Result;
 use crate::policy::retention::{Candidates, Census, Inventory, Rules, Standing};
-use crate::session::{Newest, Page, PageBuilder, Query};
+use crate::session::{Newest, Page, PageBuilder, Query, Session};
 
 const TIME_BYTES: usize = 8;
 
@@ -55,6 +55,38 @@ fn by_updated(view: &impl View, query: &Query) -> Result<Page> {
         }
     }
     Ok(page)
+}
+
+impl super::Snapshot {
+    /// Every session that is pinned or archived, along with those that are running.
+    pub(crate) fn marked(&self) -> impl Iterator<Item = Result<Session>> {
+        row_index(TableId::Marked).scan(self, ALL, Order::Ascending).map(|entry| {
+            let (entry, _) = entry?;
+            rows::behind(self, TableId::Marked, &entry, key_after(self, &entry, 0)?)
+        })
+    }
+
+    /// The first `depth` of the sessions that `admits` by their key and `updatedAt`, which is
+    /// `since_ms` or later. Only their rows are read.
+    pub(crate) fn list_by_key(
+        &self,
+        since_ms: Option<i64>,
+        depth: usize,
+        admits: impl Fn(&str, Option<i64>) -> bool,
+    ) -> Result<Page> {
+        let (index, mut page) = (TableId::ByUpdated, Page::default());
+        for entry in row_index(index).scan(self, time_range(since_ms, None), Order::Ascending) {
+            let (entry, updated_at_ms) = entry?;
+            let key = key_after(self, &entry, TIME_BYTES)?;
+            if admits(&key, updated_at_ms) {
+                page.total_count += 1;
+                if page.sessions.len() < depth {
+                    page.sessions.push(rows::behind(self, index, &entry, key)?);
+                }
+            }
+        }
+        Ok(page)
+    }
 }
 
 fn by_interaction(view: &impl View, query: &Query) -> Result<Page> {

@@ -13,8 +13,13 @@ use crate::session::key::MAX_KEY_BYTES;
 use crate::session::{Detail, Digest, LogName, MAX_ROW_BYTES, Session};
 use crate::{Error, Result};
 
-pub(super) const INDEXES: [TableId; 4] =
-    [TableId::ByUpdated, TableId::ByInteraction, TableId::ByRemovable, TableId::ByTranscript];
+pub(super) const INDEXES: [TableId; 5] = [
+    TableId::ByUpdated,
+    TableId::ByInteraction,
+    TableId::ByRemovable,
+    TableId::ByTranscript,
+    TableId::Marked,
+];
 
 impl RowRecord {
     /// The row's entry in one of the [`INDEXES`], if it has one there.
@@ -26,6 +31,14 @@ impl RowRecord {
                 [&[self.standing as u8][..], &time_key(self.updated_at_ms)].concat()
             }
             TableId::ByTranscript => text_key(self.transcript.as_ref()?.as_str()),
+            TableId::Marked
+                if matches!(
+                    self.standing,
+                    Standing::Archived | Standing::Running | Standing::Pinned
+                ) =>
+            {
+                Vec::new()
+            }
             _ => return None,
         };
         Some([&prefix, key.as_bytes()].concat())

@@ -36,6 +36,7 @@ tables! {
     ByInteraction "rows_by_interaction",
     ByRemovable "rows_by_removable",
     ByTranscript "rows_by_transcript",
+    Marked "rows_marked",
     Shared "shared" => SHARED: SharedRecord,
     SharedUses "shared_uses" => SHARED_USES: u64,
     Logs "logs" => LOGS: LogRecord,

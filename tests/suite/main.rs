@@ -18,7 +18,7 @@ mod cleanup;
 mod cleanup_property;
 mod compaction;
 mod config;
-mod gateway_client;
+mod gateway;
 mod ingest;
 mod inspection;
 #[cfg(target_os = "linux")]

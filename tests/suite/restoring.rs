@@ -133,8 +133,10 @@ fn rows_that_openclaw_removes_for_us_are_saved_first() {
     let plan = target
         .plan_cleanup(&CleanupOptions { enforce: true, ..Default::default() }, sandbox.now_ms)
         .unwrap();
-    let mut remove = |row: &clawstore::ops::Removed| {
-        database.run("DELETE FROM transcript_events WHERE session_id = 'a'; DELETE FROM session_nodes WHERE session_key = 'agent:main:hook:a'");
+    let mut remove = |row: &clawstore::session::Session| {
+        if row.key.ends_with(":a") {
+            database.run("DELETE FROM transcript_events WHERE session_id = 'a'; DELETE FROM session_nodes WHERE session_key = 'agent:main:hook:a'");
+        }
         Ok(row.key.ends_with(":a"))
     };
     target

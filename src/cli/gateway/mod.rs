@@ -1,13 +1,14 @@
 //! `clawstore gateway` and its subcommands.
 
 mod call;
+mod run;
 
 use std::time::Duration;
 
 use clawstore::Error;
 use clawstore::gateway::{Client, Credentials, Endpoint};
 use clawstore::openclaw::Secret;
-use clawstore::ops::Target;
+use clawstore::ops::{Target, Venue};
 
 use super::args::{Selector, positive};
 use super::context::Context;
@@ -26,11 +27,13 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Run(run::Args),
     Call(call::Args),
 }
 
 pub fn run(context: &mut Context, args: Args) -> Outcome {
     match args.command {
+        Command::Run(args) => run::run(context, &args),
         Command::Call(args) => call::run(context, &args),
     }
 }
@@ -86,6 +89,15 @@ impl Reach {
             client => Ok(client),
         }
     }
+}
+
+/// For a change that no Gateway can make. Its lock file may be out of sight, so its port is tried.
+pub fn refuse_files_in_use(target: &Target) -> Outcome {
+    if !matches!(target.venue(), Ok(Venue::Files)) {
+        return Ok(());
+    }
+    let gateway = Client::owning(target, Credentials::default(), None)?;
+    gateway.map_or(Ok(()), |gateway| Err(in_use(&gateway, "stop it first; nothing was changed")))
 }
 
 fn in_use(client: &Client, way_forward: &str) -> Failure {

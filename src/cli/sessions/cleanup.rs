@@ -1,5 +1,6 @@
 //! `clawstore sessions cleanup`
 
+use clawstore::gateway::Client;
 use clawstore::ops::{Cleanup, CleanupOptions, Intent, Target};
 use clawstore::policy::{Glob, MaintenanceMode, Selectors, parse_duration_ms};
 use clawstore::store::Removal;
@@ -9,6 +10,7 @@ use super::cleanup_report::Report;
 use crate::cli::args::Selector;
 use crate::cli::context::Context;
 use crate::cli::failure::{Failure, Outcome};
+use crate::cli::gateway::Reach;
 
 /// Remove old sessions, restorably
 ///
@@ -92,7 +94,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     // One agent that cannot be cleaned must not keep the others from it.
     let (mut stores, mut failure) = (Vec::new(), None);
     for target in &targets {
-        let cleanup = match clean(target, &options, run, context.now_ms) {
+        let (cleanup, gateway) = match clean(target, selector, &options, run, context.now_ms) {
             Err(error) if targets.len() > 1 => {
                 stores.push(json!({"agentId": target.agent_id(), "error": error.to_json()}));
                 failure = failure.or(Some(Failure::Reported(error.report(false))));
@@ -100,7 +102,14 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             }
             cleanup => cleanup?,
         };
-        let report = Report { target, cleanup: &cleanup, options: &options, mode, run };
+        let report = Report {
+            target,
+            cleanup: &cleanup,
+            options: &options,
+            mode,
+            run,
+            gateway: gateway.as_ref().map(Client::url),
+        };
         if context.json {
             stores.push(report.to_json());
         } else if !args.quiet {
@@ -116,15 +125,20 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     failure.map_or(Ok(()), Err)
 }
 
+/// What was done or would be, and the Gateway that did it, if one did.
 fn clean(
     target: &Target,
+    selector: &Selector,
     options: &CleanupOptions,
     run: Option<&Removal>,
     now_ms: i64,
-) -> Outcome<Cleanup> {
+) -> Outcome<(Cleanup, Option<Client>)> {
+    let Some(run) = run else { return Ok((target.plan_cleanup(options, now_ms)?, None)) };
+    let mut gateway = Reach::default().owning(target, selector)?;
     let plan = target.plan_cleanup(options, now_ms)?;
-    Ok(match run {
-        Some(run) => target.apply_cleanup(&plan, run)?,
-        None => plan,
-    })
+    let done = match &mut gateway {
+        Some(gateway) => gateway.apply_cleanup(target, &plan, run)?,
+        None => target.apply_cleanup(&plan, run)?,
+    };
+    Ok((done, gateway))
 }

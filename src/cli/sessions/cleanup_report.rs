@@ -15,14 +15,14 @@ use crate::cli::format::{self, bytes, count};
 use crate::cli::output::{Output, Style, safe};
 use crate::cli::table::{Column, Table};
 
-/// Each count's action, its name in JSON, and what a preview says of it.
-const COUNTS: [(Action, &str, &str); 6] = [
-    (Action::PruneMissing, "missing", "prune missing transcripts"),
-    (Action::RetireDmScope, "dmScopeRetired", "retire stale direct DM sessions"),
-    (Action::PruneModelRun, "modelRunPruned", "prune stale model-run probes"),
-    (Action::PruneStale, "pruned", "prune stale"),
-    (Action::CapOverflow, "capped", "cap overflow"),
-    (Action::PruneSelected, "selected", "prune selected"),
+/// Each count's action, and what a preview says of it.
+const COUNTS: [(Action, &str); 6] = [
+    (Action::PruneMissing, "prune missing transcripts"),
+    (Action::RetireDmScope, "retire stale direct DM sessions"),
+    (Action::PruneModelRun, "prune stale model-run probes"),
+    (Action::PruneStale, "prune stale"),
+    (Action::CapOverflow, "cap overflow"),
+    (Action::PruneSelected, "prune selected"),
 ];
 
 pub struct Report<'a> {
@@ -32,45 +32,15 @@ pub struct Report<'a> {
     pub mode: MaintenanceMode,
     /// `None` for a preview.
     pub run: Option<&'a Removal>,
+    /// The address of OpenClaw's Gateway, if the removals went through that.
+    pub gateway: Option<&'a str>,
 }
 
 impl Report<'_> {
     pub fn to_json(&self) -> Value {
-        let cleanup = self.cleanup;
-        let mut report = json!({
-            "agentId": self.target.agent_id(),
-            "storePath": cleanup.path.to_string_lossy(),
-            "mode": self.mode,
-            "dryRun": self.run.is_none(),
-            "beforeCount": cleanup.before_count,
-            "afterCount": cleanup.after_count(),
-        });
-        COUNTS.iter().for_each(|(action, name, _)| report[name] = cleanup.count(*action).into());
-        report["wouldMutate"] = cleanup.changes_anything().into();
-        report["unreferencedArtifacts"] = json!({
-            "scannedFiles": cleanup.scanned_files,
-            "removedFiles": cleanup.unreferenced.count,
-            "freedBytes": cleanup.unreferenced.bytes,
-            "olderThanMs": cleanup.retention.prune_after_ms,
-        });
-        report["expired"] =
-            json!({"count": cleanup.expired.count, "freedBytes": cleanup.expired.bytes});
-        report["diskBudget"] = json!(cleanup.budget);
-        report["overLimit"] = cleanup
-            .over_limit
-            .as_ref()
-            .map(|over| json!({"setting": over.setting, "protected": over.protected}))
-            .into();
-        let keys: Value = cleanup.removed.iter().map(|removed| removed.key.as_str()).collect();
-        match self.run {
-            None => report["wouldRemoveKeys"] = keys,
-            Some(run) => {
-                report["applied"] = true.into();
-                report["appliedCount"] = cleanup.after_count().into();
-                report["runId"] = run.run_id.as_str().into();
-                report["removedKeys"] = keys;
-                report["reclaimedBytes"] = cleanup.reclaimed_bytes.into();
-            }
+        let mut report = self.cleanup.to_json(self.target.agent_id(), self.mode, self.run);
+        if let Some(url) = self.gateway {
+            report["gateway"] = json!({"url": url, "leftToIt": ["files", "diskBudget"]});
         }
         report
     }
@@ -98,6 +68,11 @@ impl Report<'_> {
                 count(cleanup.unreferenced.count, "unreferenced file")
             ))?;
             out.line(format_args!("To undo: clawstore sessions restore --run {}", run.run_id))?;
+        }
+        if let Some(url) = self.gateway {
+            out.line(format_args!(
+                "Old files and the disk budget were left to OpenClaw's Gateway at {url}."
+            ))?;
         }
         if cleanup.expired.count > 0 {
             out.line(format_args!(
@@ -149,7 +124,7 @@ impl Report<'_> {
             cleanup.after_count(),
             cleanup.removed.len()
         ))?;
-        for (action, _, what) in COUNTS.into_iter().filter(|(action, ..)| {
+        for (action, what) in COUNTS.into_iter().filter(|(action, ..)| {
             *action != Action::PruneSelected || self.options.selectors.is_set()
         }) {
             out.line(format_args!("Would {what}: {}", cleanup.count(action)))?;

@@ -44,6 +44,9 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let summary: Vec<_> = results.iter().map(|(_, plan)| describe(plan)).collect();
     args.consent.ask(context, &format!("Erase {}? This cannot be undone.", summary.join("; ")))?;
     if !dry_run {
+        groups
+            .iter()
+            .try_for_each(|(target, _)| crate::cli::gateway::refuse_files_in_use(target))?;
         results = each(Target::purge)?;
     }
 

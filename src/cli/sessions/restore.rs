@@ -53,6 +53,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             super::by_target(context, selector, &args.names)?.into_iter().map(named).collect()
         }
     };
+    requests.iter().try_for_each(|(target, _)| crate::cli::gateway::refuse_files_in_use(target))?;
     let mut restored = Vec::new();
     for (target, request) in &requests {
         restored.extend(

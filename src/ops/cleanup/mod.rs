@@ -5,6 +5,7 @@
 
 mod in_files;
 mod in_store;
+mod json;
 mod planner;
 mod report;
 mod stock;

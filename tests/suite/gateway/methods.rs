@@ -1,0 +1,235 @@
+//! What each method of `gateway run` answers.
+
+use clawstore::session::clock::DAY_MS;
+use serde_json::{Value, json};
+
+use super::keys;
+use super::served::{RUN, Served, TOKEN, Wire};
+use crate::sandbox::{Sandbox, holders, transcript};
+
+fn serve(sandbox: &Sandbox) -> (Served, Wire) {
+    let server = Served::ours(&mut sandbox.command(RUN));
+    let wire = Wire::admin(server.port);
+    (server, wire)
+}
+
+#[track_caller]
+fn refusal(wire: &mut Wire, method: &str, params: Value) -> String {
+    wire.call(method, params)["error"]["message"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn a_listing_is_bounded_paged_and_filtered_with_pins_first() {
+    let sandbox = Sandbox::new();
+    let mut rows = json!({
+        "global": {}, "unknown": {}, "agent:main:cron:j:run:1": {"status": "running"},
+        "agent:main:shelved": {"archivedAt": 1}, "agent:main:undated": {"spawnedBy": "agent:main:n0"},
+        "agent:main:pin1": {"updatedAt": 9, "pinnedAt": 1, "label": "Trip"}, "agent:main:pin2": {"updatedAt": 8, "pinnedAt": 2},
+    });
+    (0..110).for_each(|n| {
+        rows[format!("agent:main:n{n}")] = json!({"updatedAt": sandbox.now_ms - n * DAY_MS})
+    });
+    rows["agent:main:n1"]["status"] = "running".into();
+    sandbox.index(rows);
+    let (_server, mut wire) = serve(&sandbox);
+    let mut list = |params: Value| wire.ok("sessions.list", params);
+
+    let first = list(json!({}));
+    assert_eq!(keys(&first)[..5], ["pin2", "pin1", "n0", "n1", "n2"]);
+    let paging = |page: &Value| {
+        json!([page["count"], page["totalCount"], page["nextOffset"], page["hasMore"]])
+    };
+    assert_eq!(paging(&first), json!([100, 113, 100, true]));
+    let last = list(json!({"offset": 111, "limit": 5}));
+    assert_eq!(
+        (keys(&last), paging(&last)),
+        (vec!["n109", "undated"], json!([2, 113, null, false]))
+    );
+    // A search reads every row, where the others go by the indexes.
+    assert_eq!(list(json!({"search": "AGENT"}))["sessions"], first["sessions"]);
+
+    for (params, expected) in [
+        (json!({"activeMinutes": 36 * 60}), &["n0", "n1"][..]),
+        (json!({"archived": true}), &["shelved"]),
+        (json!({"label": "Trip"}), &["pin1"]),
+        (json!({"search": "trip"}), &["pin1"]),
+        (json!({"spawnedBy": "agent:main:n0"}), &["undated"]),
+        (
+            json!({"offset": 112, "includeGlobal": true, "archived": "all"}),
+            &["shelved", "undated", "global"],
+        ),
+    ] {
+        assert_eq!(keys(&list(params.clone())), expected, "{params}");
+    }
+    assert!(refusal(&mut wire, "sessions.list", json!({"bogus": 1})).contains("bogus"));
+    assert!(
+        refusal(&mut wire, "sessions.list", json!({"limit": 0}))
+            .contains("invalid sessions.list params")
+    );
+    assert_eq!(wire.ok("health", json!({}))["sessions"]["count"], 117);
+}
+
+#[cfg(unix)]
+#[test]
+fn agents_on_disk_are_served_unless_a_link_leads_out_of_their_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s1", 0, &["First  words\nhere", "Last words"]);
+    let index = |agent: &str| json!({format!("agent:{agent}:main"): {"updatedAt": 1}}).to_string();
+    sandbox.write(".openclaw/agents/retired/sessions/sessions.json", index("retired"));
+    sandbox.write("outside/sessions/sessions.json", index("outside"));
+    for (link, to) in [
+        ("a", ""),
+        ("b/sessions", "sessions"),
+        ("c/sessions/sessions.json", "sessions/sessions.json"),
+    ] {
+        let link = sandbox.path(".openclaw/agents").join(link);
+        std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(sandbox.path("outside").join(to), link).unwrap();
+    }
+    let (_server, mut wire) = serve(&sandbox);
+    let all =
+        wire.ok("sessions.list", json!({"includeDerivedTitles": true, "includeLastMessage": true}));
+    assert_eq!(
+        (keys(&all), &all["path"]),
+        (vec!["main", "agent:retired:main"], &json!("(multiple)"))
+    );
+    let row = &all["sessions"][0];
+    assert_eq!(
+        [&row["derivedTitle"], &row["lastMessagePreview"]],
+        ["First words here", "Last words"]
+    );
+    assert_eq!(keys(&wire.ok("sessions.list", json!({"configuredAgentsOnly": true}))), ["main"]);
+    assert_eq!(
+        keys(&wire.ok("sessions.list", json!({"agentId": "retired"}))),
+        ["agent:retired:main"]
+    );
+    let event = json!({"type": "message", "sessionKey": "agent:b:main", "text": "x"});
+    assert!(refusal(&mut wire, "sessions.ingest", event).contains("no agent b"));
+    assert!(!sandbox.path(".openclaw/agents/b/clawstore").exists());
+}
+
+#[test]
+fn events_history_patches_and_resets_meet_in_one_session() {
+    let sandbox = Sandbox::new();
+    let (_server, mut wire) = serve(&sandbox);
+    let say =
+        |text: &str| json!({"type": "message", "sessionKey": "chat", "text": text, "id": text});
+    let first = wire.ok("sessions.ingest", say("one"));
+    let batch = wire.ok(
+        "sessions.ingest",
+        json!({"events": [say("two"), {"type": "nonsense"}, say("one"), say("three")]}),
+    );
+    let outcomes = batch["results"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|result| json!([result["ok"], result["duplicate"]]));
+    assert_eq!(
+        outcomes.collect::<Value>(),
+        json!([[true, null], [false, null], [true, true], [true, null]])
+    );
+
+    let history = |wire: &mut Wire, mut params: Value| {
+        params["sessionKey"] = "chat".into();
+        let page = wire.ok("chat.history", params);
+        let texts =
+            page["messages"].as_array().unwrap().iter().map(|message| message["content"].clone());
+        json!([texts.collect::<Value>(), page["nextOffset"]])
+    };
+    assert_eq!(history(&mut wire, json!({"limit": 2, "maxChars": 3})), json!([["two", "thr…"], 2]));
+    assert_eq!(history(&mut wire, json!({"offset": 2})), json!([["one"], null]));
+
+    assert_eq!(
+        wire.ok("sessions.patch", json!({"key": "chat", "label": "Trip"}))["entry"]["label"],
+        "Trip"
+    );
+    assert_eq!(
+        refusal(&mut wire, "sessions.patch", json!({"key": "other", "label": "Trip"})),
+        "label already in use: Trip"
+    );
+    assert!(
+        refusal(&mut wire, "sessions.patch", json!({"key": "chat", "sessionId": "mine"}))
+            .contains("sessionId")
+    );
+    let entry = wire.ok("sessions.reset", json!({"key": "chat", "reason": "new"}))["entry"].take();
+    assert!(entry["label"] == "Trip" && entry["sessionId"] != first["sessionId"]);
+    assert_eq!(history(&mut wire, json!({})), json!([[], null]));
+    assert!(holders(&sandbox.export(), "three")[0].contains(".reset."));
+}
+
+#[test]
+fn history_starts_at_a_reset_entry_with_what_that_kept() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s1", 0, &[]);
+    let reset = json!({"type": "reset", "id": "r", "parentId": "m2", "firstKeptEntryId": "m2"});
+    sandbox.put("s1.jsonl", format!("{}{reset}\n", transcript("s1", &["a", "b", "c"])));
+    let messages =
+        serve(&sandbox).1.ok("chat.history", json!({"sessionKey": "main"}))["messages"].take();
+    assert_eq!(
+        (messages.as_array().unwrap().len(), &messages[0]["__openclaw"]["id"]),
+        (1, &json!("m2"))
+    );
+}
+
+#[test]
+fn starting_removes_nothing_and_what_the_methods_remove_can_be_restored() {
+    let sandbox = Sandbox::new();
+    sandbox.config(json!({"session": {"maintenance": {"mode": "enforce", "maxEntries": 2}}}));
+    for (rest, age_days) in [("main", 0), ("scratch", 1), ("other", 2), ("hook:old", 90)] {
+        sandbox.session(rest, &format!("s{age_days}"), age_days * DAY_MS, &["a", "b", "c"]);
+    }
+    let (mut server, mut wire) = serve(&sandbox);
+    assert_eq!(wire.ok("sessions.list", json!({}))["totalCount"], 4);
+
+    assert!(refusal(&mut wire, "sessions.delete", json!({"key": "main"})).contains("main session"));
+    let stale =
+        wire.call("sessions.delete", json!({"key": "scratch", "expectedSessionUpdatedAt": 1}));
+    assert_eq!(stale["error"]["details"]["reason"], "session-changed");
+    let deleted = wire.ok("sessions.delete", json!({"key": "scratch", "expectedSessionId": "s1"}));
+    assert!(deleted["archived"][0].as_str().unwrap().starts_with("s1.jsonl.deleted."));
+    assert_eq!(wire.ok("sessions.delete", json!({"key": "scratch"}))["deleted"], false);
+    let cleaned = wire.ok("sessions.cleanup", json!({}));
+    assert_eq!(
+        json!([cleaned["pruned"], cleaned["appliedCount"], cleaned["removedKeys"]]),
+        json!([1, 2, ["agent:main:hook:old"]])
+    );
+
+    let url = server.url();
+    let there = |args: &[&str]| {
+        sandbox.run(&[&["sessions"], args, &["--url", &url, "--token", TOKEN, "--json"]].concat())
+    };
+    let archived =
+        there(&["compact", "main", "--max-lines", "2"]).exits(0).json()["archived"].take();
+    assert!(there(&["compact", "main"]).exits(1).stderr.contains("no model is configured"));
+    there(&["compact", "nobody"]).exits(1);
+    there(&["delete", "nobody", "--yes"]).exits(1);
+    there(&["delete", "other", "--dry-run"]).exits(0);
+    assert_eq!(
+        there(&["delete", "other", "--yes"]).exits(0).each("results", "status"),
+        ["deleted"]
+    );
+    assert_eq!(server.stop(), Some(0));
+
+    let archived = archived.as_str().unwrap();
+    assert!(sandbox.ok(&["sessions", "show", archived, "--json"]).stdout.contains("m0"));
+    sandbox.ok(&["sessions", "restore", archived, "--as", "untrimmed"]);
+    sandbox.ok(&["sessions", "restore", "scratch", "other", "hook:old"]);
+    assert_eq!(sandbox.keys().len(), 5);
+}
+
+#[test]
+fn writes_stop_when_openclaw_takes_the_sessions_back() {
+    let sandbox = Sandbox::new();
+    sandbox.session("hook:old", "s1", 90 * DAY_MS, &["a", "b"]);
+    let (_server, mut wire) = serve(&sandbox);
+    sandbox.session("main", "s2", 0, &["a"]);
+    for (method, params) in [
+        ("sessions.cleanup", json!({"enforce": true})),
+        ("sessions.delete", json!({"key": "hook:old"})),
+        ("sessions.compact", json!({"key": "hook:old", "maxLines": 1})),
+        ("sessions.reset", json!({"key": "main"})),
+    ] {
+        assert!(refusal(&mut wire, method, params).contains("doctor --fix"), "{method}");
+    }
+    assert_eq!(keys(&wire.ok("sessions.list", json!({}))), ["main", "hook:old"]);
+}

@@ -1,0 +1,133 @@
+//! Against a real OpenClaw. These run only if `CLAWSTORE_PEER` names its `openclaw` program.
+
+use clawstore::session::clock::DAY_MS;
+use serde_json::{Value, json};
+
+use super::keys;
+use super::served::{Peer, RUN, Served, TOKEN};
+use crate::compaction::turns_with_tools;
+use crate::sandbox::{Run, Sandbox, holders};
+use crate::stand_in::{StandIn, completion};
+
+fn install() -> Option<(Sandbox, Peer)> {
+    let sandbox = Sandbox::new();
+    let peer = Peer::named(&sandbox.path(""))?;
+    for (number, rest) in
+        (0..).zip(["main", "scratch", "cron:job:run:1", "cron:job:run:2", "hook:old"])
+    {
+        sandbox.session(
+            rest,
+            &format!("s{number}"),
+            number * DAY_MS,
+            &[&format!("text of {rest}"), "answer"],
+        );
+    }
+    sandbox.put("s0.jsonl", turns_with_tools("s0", 3));
+    Some((sandbox, peer))
+}
+
+/// By which only `hook:old` is stale, and neither program prunes unasked.
+fn maintenance() -> Value {
+    json!({"maintenance": {"mode": "warn", "pruneAfter": "84h"}})
+}
+
+#[test]
+fn our_client_lists_compacts_and_cleans_up_on_its_gateway() {
+    let Some((sandbox, peer)) = install() else { return };
+    let mut config = json!({"session": maintenance()});
+    let port = Peer::declare_gateway(&mut config);
+    sandbox.config(config.clone());
+    peer.import();
+    let mut gateway = Served::theirs(&peer, port);
+    let call = |method: &str, params: Value| {
+        sandbox
+            .ok(&[
+                "gateway",
+                "call",
+                method,
+                "--params",
+                &params.to_string(),
+                "--timeout",
+                "120000",
+            ])
+            .json()
+    };
+    assert_eq!(keys(&call("sessions.list", json!({}))), ["main", "scratch", "hook:old"]);
+
+    assert_eq!(
+        sandbox.ok(&["sessions", "compact", "main", "--max-lines", "9", "--json"]).json()["kept"],
+        7
+    );
+    assert_eq!(
+        call("chat.history", json!({"sessionKey": "main"}))["messages"][0]["role"],
+        "assistant"
+    );
+    sandbox
+        .run(&["sessions", "compact", "nobody", "--url", &gateway.url(), "--token", TOKEN])
+        .exits(1);
+    sandbox.run(&["sessions", "delete", "scratch", "--yes", "--token", "wrong"]).exits(1);
+    sandbox.run(RUN).exits(1);
+
+    let copy = install().unwrap().0;
+    copy.config(config);
+    assert_eq!(copy.ok(&["sessions", "cleanup", "--enforce", "--json"]).json()["pruned"], 1);
+
+    let removed = |more: &[&str]| {
+        let report =
+            sandbox.ok(&[&["sessions", "cleanup", "--enforce", "--json"], more].concat()).json();
+        assert_eq!(report["gateway"]["url"], gateway.url());
+        report["removedKeys"].clone()
+    };
+    assert_eq!(removed(&[]), json!(["agent:main:hook:old"]));
+    assert_eq!(
+        removed(&["--match", "cron:*", "--keep-last", "1"]),
+        json!(["agent:main:cron:job:run:2"])
+    );
+    sandbox.ok(&["sessions", "delete", "scratch", "--yes"]);
+    assert_eq!(keys(&call("sessions.list", json!({}))), ["main"]);
+    assert_eq!(sandbox.keys(), ["main", "cron:job:run:1"]);
+
+    gateway.stop();
+    sandbox.migrate();
+    sandbox.ok(&["sessions", "restore", "scratch", "hook:old", "cron:job:run:2"]);
+    assert!(sandbox.ok(&["sessions", "show", "hook:old"]).stdout.contains("text of hook:old"));
+    assert!(!holders(&sandbox.export(), "question 0").is_empty());
+}
+
+#[test]
+fn its_cli_lists_compacts_and_cleans_up_on_our_server() {
+    let Some((sandbox, _)) = install() else { return };
+    let model = StandIn::model(|_| completion("Notes.", "stop"));
+    let mut config = model.as_provider("openai-completions", 200_000, 1);
+    config["session"] = maintenance();
+    sandbox.config(config);
+    let server = Served::ours(&mut sandbox.command(RUN));
+
+    // In a home of its own, so that it cannot do the work on the files instead.
+    let elsewhere = Sandbox::new();
+    let peer = Peer::named(&elsewhere.path("")).unwrap();
+    let openclaw = |args: &[&str]| {
+        let mut command = peer.command(args);
+        command.env("OPENCLAW_GATEWAY_URL", server.url()).env("OPENCLAW_GATEWAY_TOKEN", TOKEN);
+        Run::from(command.output().unwrap())
+    };
+    let listing = openclaw(&["gateway", "call", "sessions.list", "--json"]).exits(0).json();
+    assert_eq!(keys(&listing), ["main", "scratch", "hook:old"]);
+    assert!(
+        openclaw(&["sessions", "compact", "main", "--max-lines", "6"])
+            .exits(0)
+            .stdout
+            .contains("(kept 6 lines)")
+    );
+    assert!(
+        openclaw(&["sessions", "compact", "main"]).exits(0).stdout.contains("(900 → 4 tokens)")
+    );
+    openclaw(&["sessions", "compact", "nobody"]).exits(1);
+    assert!(
+        openclaw(&["sessions", "cleanup", "--enforce"])
+            .exits(0)
+            .stdout
+            .contains("Current entries: 4")
+    );
+    assert!(!sandbox.keys().contains(&"hook:old".to_owned()));
+}
