@@ -53,6 +53,7 @@ pub enum Command {
     Doctor(doctor::Args),
     Export(export::Args),
     Verify(verify::Args),
+    Backup(super::backup::Args),
     Gateway(super::gateway::Args),
     Status(super::status::Args),
     Security(super::security::Args),

@@ -139,13 +139,3 @@ pub fn report_usage(usage: &clap::Error) -> ExitCode {
     }
     ExitCode::from(BAD_USAGE)
 }
-
-/// The store turns redb's panics on damaged pages into errors, which say all there is to say.
-pub fn quieten_database_panics() {
-    let default = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !clawstore::store::is_guarded() {
-            default(panic);
-        }
-    }));
-}

@@ -1,6 +1,7 @@
 //! Parses arguments, prints, and picks the exit code. All else is the library's public API.
 
 mod args;
+mod backup;
 mod confirm;
 mod context;
 mod demo;
@@ -40,7 +41,7 @@ pub fn run() -> ExitCode {
             .with_max_level(tracing::Level::DEBUG)
             .init();
     }
-    failure::quieten_database_panics();
+    clawstore::store::quieten_database_panics();
 
     let json = cli.global.json;
     let mut context = Context::new(cli.global);
@@ -53,6 +54,7 @@ fn dispatch(context: &mut Context, command: Command) -> Outcome {
         Command::Sessions(args) => sessions::run(context, args),
         Command::Doctor(args) => doctor::run(context, &args),
         Command::Export(args) => export::run(context, &args),
+        Command::Backup(args) => backup::run(context, &args),
         Command::Verify(args) => verify::run(context, &args),
         Command::Gateway(args) => gateway::run(context, args),
         Command::Status(args) => status::run(context, &args),

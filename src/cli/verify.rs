@@ -1,8 +1,9 @@
 //! `clawstore verify`
 
-use clawstore::Error;
+use std::path::PathBuf;
+
 use clawstore::ops::{Intent, Target};
-use clawstore::store::{Problem, Verification};
+use clawstore::store::{Problem, Repair, Verification};
 use serde_json::{Value, json};
 
 use super::args::Selector;
@@ -15,66 +16,106 @@ use super::output::Output;
 ///
 /// Covers every agent unless one is chosen. Exits with 1 if anything is damaged.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  clawstore verify --agent main")]
+#[command(after_help = "Examples:\n  clawstore verify\n  clawstore verify --agent main --repair")]
 pub struct Args {
+    /// Rebuild a damaged store from what is sound in it, and keep the damaged files aside
+    #[arg(long)]
+    repair: bool,
     #[command(flatten)]
     selector: Selector,
 }
 
+/// One store as it is now.
+pub struct Checked {
+    pub agent_id: String,
+    pub path: PathBuf,
+    /// `None` if there is no store.
+    pub found: Option<Verification>,
+    pub repair: Option<Repair>,
+}
+
 pub fn run(context: &mut Context, args: &Args) -> Outcome {
+    let check = |target: &Target| {
+        let (mut found, mut repair) = (target.verify()?, None);
+        if args.repair && found.as_ref().is_some_and(|found| !found.problems.is_empty()) {
+            (repair, found) = (Some(target.repair_store()?), target.verify()?);
+        }
+        Ok(Checked {
+            agent_id: target.agent_id().to_owned(),
+            path: target.store_dir().to_owned(),
+            found,
+            repair,
+        })
+    };
     let targets = context.targets(&args.selector.everything()?, Intent::Read)?;
-    let results: Vec<_> =
-        targets.iter().map(|target| Ok((target, verify(target)?))).collect::<Outcome<_>>()?;
-    let ok = results.iter().flat_map(|(_, found)| found).all(|found| found.problems.is_empty());
+    report(context, &targets.iter().map(check).collect::<Outcome<Vec<_>>>()?)
+}
+
+pub fn report(context: &mut Context, stores: &[Checked]) -> Outcome {
+    let ok = stores.iter().flat_map(|store| &store.found).all(|found| found.problems.is_empty());
     if context.json {
-        let store = |(target, found): &(&Target, Option<Verification>)| {
-            let mut store = json!(found.clone().unwrap_or_default());
-            store["agentId"] = target.agent_id().into();
-            store["path"] = found.as_ref().map(|_| target.store_dir().to_string_lossy()).into();
-            store
-        };
-        context
-            .out
-            .json(&json!({"ok": ok, "stores": results.iter().map(store).collect::<Value>()}))?;
+        context.out.json(
+            &json!({"ok": ok, "stores": stores.iter().map(Checked::to_json).collect::<Value>()}),
+        )?;
     } else {
-        results
-            .iter()
-            .try_for_each(|(target, found)| print(&mut context.out, target, found.as_ref()))?;
+        stores.iter().try_for_each(|store| store.print(&mut context.out))?;
     }
     if ok { Ok(()) } else { Err(Failure::Answered) }
 }
 
-/// `None` if there is no store.
-fn verify(target: &Target) -> clawstore::Result<Option<Verification>> {
-    match target.store().and_then(|store| store.map(|store| store.verify()).transpose()) {
-        Err(damage @ Error::Damaged { .. }) => {
-            let problems = vec![Problem { message: damage.to_string(), sessions: Vec::new() }];
-            Ok(Some(Verification { problems, ..Verification::default() }))
+impl Checked {
+    fn to_json(&self) -> Value {
+        let mut store = json!(self.found.clone().unwrap_or_default());
+        store["agentId"] = self.agent_id.as_str().into();
+        store["path"] = self.found.as_ref().map(|_| self.path.to_string_lossy()).into();
+        if let Some(Repair { rows_kept, rows_remade, incomplete, set_aside }) = &self.repair {
+            let set_aside: Value = set_aside.iter().map(|path| path.to_string_lossy()).collect();
+            store["repair"] = json!({"rowsKept": rows_kept, "rowsRemade": rows_remade, "incomplete": incomplete, "setAside": set_aside});
         }
-        other => other,
+        store
     }
-}
 
-fn print(out: &mut Output, target: &Target, found: Option<&Verification>) -> Outcome {
-    let path = target.store_dir().display();
-    let Some(found) = found else {
-        return out.line(format_args!(
-            "Agent {} has no store; `clawstore doctor --fix` makes one",
-            target.agent_id()
-        ));
-    };
-    if found.problems.is_empty() {
-        let (rows, files) = (count(found.rows, "row"), count(found.logs, "file"));
-        return out.safe_line(format_args!(
-            "{path} is sound: {rows}, {files}, {} of segments",
-            bytes(found.segment_bytes)
-        ));
+    fn print(&self, out: &mut Output) -> Outcome {
+        let path = self.path.display();
+        let Some(found) = &self.found else {
+            return out.line(format_args!(
+                "Agent {} has no store; `clawstore doctor --fix` makes one",
+                self.agent_id
+            ));
+        };
+        if let Some(repair) = &self.repair {
+            out.safe_line(format_args!("Rebuilt {path}"))?;
+            repair.rows_remade.iter().try_for_each(|key| {
+                out.safe_line(format_args!("  row remade from its transcript: {key}"))
+            })?;
+            repair.incomplete.iter().try_for_each(|key| {
+                out.safe_line(format_args!(
+                    "  had unreadable lines, which are lost unless OpenClaw still has them: {key}"
+                ))
+            })?;
+            repair.set_aside.iter().try_for_each(|file| {
+                out.safe_line(format_args!("  kept aside: {}", file.display()))
+            })?;
+        }
+        if found.unfinished_purge {
+            out.line("A purge was cut short, so its text may still be on the disk; run it again")?;
+        }
+        if found.problems.is_empty() {
+            let (rows, files) = (count(found.rows, "row"), count(found.logs, "file"));
+            return out.safe_line(format_args!(
+                "{path} is sound: {rows}, {files}, {} of segments",
+                bytes(found.segment_bytes)
+            ));
+        }
+        for Problem { message, sessions } in &found.problems {
+            out.safe_line(message)?;
+            sessions
+                .iter()
+                .try_for_each(|session| out.safe_line(format_args!("  affects {session}")))?;
+        }
+        let problems = count(found.problems.len() as u64, "problem");
+        out.safe_line(format_args!(
+            "{path} has {problems}; `clawstore verify --repair` rebuilds it from what is sound"
+        ))
     }
-    for Problem { message, sessions } in &found.problems {
-        out.safe_line(message)?;
-        sessions
-            .iter()
-            .try_for_each(|session| out.safe_line(format_args!("  affects {session}")))?;
-    }
-    out.safe_line(format_args!("{path} has {}", count(found.problems.len() as u64, "problem")))
 }

@@ -9,7 +9,7 @@ use crate::session::{Version, clock};
 use crate::{Result, platform};
 
 /// File times advance in steps of up to this much.
-const TICK_NS: u64 = 10_000_000;
+const TICK_NS: u64 = if cfg!(fuzzing) { 0 } else { 10_000_000 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Stamp {

@@ -18,6 +18,7 @@ mod owner;
 mod recall;
 mod repair;
 mod resolve;
+mod safekeeping;
 mod search;
 mod select;
 mod show;

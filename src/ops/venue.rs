@@ -82,6 +82,7 @@ impl Target {
                 .files_to_change(owner.clone())
                 .and_then(|_| self.options.create(self.store_dir()))?,
         };
+        store.check_pages()?;
         let migrated = store.snapshot()?.source_state()?.migrated;
         let maintenance = store.lock_maintenance()?;
         // Whoever held the lock may have migrated, or changed the files.

@@ -1,6 +1,7 @@
 //! Adds blocks to the newest segment, within a transaction.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::block::Block;
 use super::disk::Access;
@@ -16,7 +17,7 @@ use crate::error::IoContext;
 #[derive(Default)]
 pub(super) struct Unsynced {
     segments: BTreeMap<SegmentId, Segment>,
-    created_file: bool,
+    changed_dir: bool,
 }
 
 impl Unsynced {
@@ -25,7 +26,7 @@ impl Unsynced {
         for segment in self.segments.values() {
             segment.file.sync().at("sync", &segment.path)?;
         }
-        if self.created_file {
+        if self.changed_dir {
             let dir = engine.dir.join(segment::DIR_NAME);
             engine.options.disk.sync_dir(&dir).at("sync", &dir)?;
         }
@@ -65,6 +66,9 @@ impl Transaction<'_> {
     /// The segment to append to, and its committed length.
     fn segment_with_room(&mut self) -> Result<(SegmentId, u64)> {
         let id = SegmentId(self.counters()?.segment);
+        if self.unsynced.segments.is_empty() {
+            self.delete_segments_after(id)?;
+        }
         match SEGMENTS.get(self, &id_key(id.0))? {
             Some(len)
                 if len < self.engine().options.segment_bytes
@@ -74,6 +78,18 @@ impl Transaction<'_> {
             }
             _ => Ok((self.start_segment()?, segment::HEADER_BYTES)),
         }
+    }
+
+    /// They are from a writer that died before its commit. Their blocks have ids and line numbers
+    /// that are about to be given out again, and would mislead a recovery.
+    fn delete_segments_after(&mut self, last: SegmentId) -> Result<()> {
+        let (disk, dir) = (Arc::clone(&self.engine().options.disk), self.engine().dir.clone());
+        for id in segment::on_disk(disk.as_ref(), &dir)?.into_iter().filter(|&id| id > last) {
+            let path = segment::path(&dir, id);
+            disk.remove(&path).at("remove", &path)?;
+            self.unsynced.changed_dir = true;
+        }
+        Ok(())
     }
 
     /// False if the file is missing or short. That is damage, which is left for `verify` to
@@ -112,7 +128,7 @@ impl Transaction<'_> {
         // A file of this name can only be left from a transaction that never committed.
         file.resize(0).and_then(|()| file.write_at(0, &segment::header())).at("write", &path)?;
         self.unsynced.segments.insert(id, Segment { file, path });
-        self.unsynced.created_file = true;
+        self.unsynced.changed_dir = true;
         SEGMENTS.put(self, &id_key(id.0), &segment::HEADER_BYTES)?;
         Ok(id)
     }

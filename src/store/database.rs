@@ -24,16 +24,11 @@ pub(super) enum Database {
 
 impl Database {
     /// `None` if the file needs the recovery that only a writable open does.
-    pub fn read_only(disk: &dyn Disk, path: &Path, check_pages: bool) -> Result<Option<Self>> {
+    pub fn read_only(disk: &dyn Disk, path: &Path) -> Result<Option<Self>> {
         let backend = Backend::open(disk, path, Access::Read)?;
-        guard(path, || {
-            match builder()
-                .set_check_integrity_on_open(check_pages)
-                .open_read_only_with_backend(backend)
-            {
-                Err(redb::DatabaseError::RepairAborted) => Ok(None),
-                opened => Ok(Some(Self::ReadOnly(opened?))),
-            }
+        guard(path, || match builder().open_read_only_with_backend(backend) {
+            Err(redb::DatabaseError::RepairAborted) => Ok(None),
+            opened => Ok(Some(Self::ReadOnly(opened?))),
         })
     }
 
@@ -41,6 +36,17 @@ impl Database {
     pub fn writable(disk: &dyn Disk, path: &Path, access: Access) -> Result<Self> {
         let backend = Backend::open(disk, path, access)?;
         guard(path, || Ok(Self::Writable(builder().create_with_backend(backend)?)))
+    }
+
+    /// Verifies every page, which also writes.
+    pub fn check(disk: &dyn Disk, path: &Path) -> Result<()> {
+        let backend = Backend::open(disk, path, Access::Write)?;
+        guard(path, || {
+            Ok(builder()
+                .set_check_integrity_on_open(true)
+                .create_with_backend(backend)
+                .map(drop)?)
+        })
     }
 
     pub fn begin_read(&self, path: &Path) -> Result<redb::ReadTransaction> {
@@ -68,10 +74,15 @@ thread_local! {
     static GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether a panic on this thread, now, would be caught and returned as [`Error::Damaged`]. A
-/// panic hook can ask this in order to stay quiet.
-pub fn is_guarded() -> bool {
-    GUARDED.get()
+/// Keeps the panic hook quiet about redb's panics on damaged pages. The store returns those as
+/// [`Error::Damaged`] in any case, which says all there is to say.
+pub fn quieten_database_panics() {
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !GUARDED.get() {
+            hook(panic);
+        }
+    }));
 }
 
 /// Runs calls into redb, which checks no checksum on a normal read and may panic on a bad page.

@@ -111,6 +111,8 @@ impl Engine {
     pub fn close_database(&self) {
         let database = locked(&self.database).take();
         // Closing a writable database writes, and redb may meet a bad page on the way.
+        let is_writable = matches!(database.as_deref(), Some(Database::Writable(_)));
+        let _writer = is_writable.then(|| Lock::writer(&self.dir, &self.options));
         let _ = guard(&self.database_path, || {
             drop(database);
             Ok(())
@@ -123,7 +125,7 @@ impl Engine {
             return Ok(Arc::clone(database));
         }
         let (disk, path) = (&self.options.disk, &self.database_path);
-        let database = match Database::read_only(disk.as_ref(), path, false)? {
+        let database = match Database::read_only(disk.as_ref(), path)? {
             Some(database) => database,
             None => match Lock::writer(&self.dir, &self.options)
                 .and_then(|_writer| self.open_writable())
@@ -171,6 +173,17 @@ impl Engine {
             }
         };
         transaction::run(self, database.begin_write(&self.database_path)?, work)
+    }
+
+    /// Checks redb's own checksums, which cover its structure too. That means reading all of it.
+    pub fn check_pages(&self) -> Result<()> {
+        // Only a writable open covers the record of free pages, so that is made in memory. It takes
+        // none of redb's locks, and the file has to hold still.
+        let _writer = match Lock::writer(&self.dir, &self.options) {
+            Err(error) if is_unwritable(&error) => None,
+            lock => Some(lock?),
+        };
+        Database::check(&OverlayDisk::new(Arc::clone(&self.options.disk)), &self.database_path)
     }
 
     pub fn shrink_database(&self) -> Result<()> {

@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
+use super::backup::copy_tables;
 use super::block::{Block, Payload, Stream};
 use super::engine::Engine;
 use super::lock::Lock;
 use super::reclaim::Thoroughness;
-use super::schema::{BlockKey, ERASING, LogId, TableId, Tombstone};
-use super::table::{self, ALL, Order, View, prefixed};
+use super::schema::{BlockKey, ERASING, LogId, Tombstone};
+use super::table::{self, Order, View, prefixed};
 use super::{Options, Snapshot, Store, Transaction, log_reader};
 use crate::Result;
-
-const COPY_BATCH_BYTES: usize = 8 << 20;
+use crate::error::IoContext;
 
 /// A store that nobody else has open.
 pub(crate) struct Alone(Store);
@@ -19,7 +19,8 @@ pub(crate) struct Alone(Store);
 impl Options {
     /// Waits until no other process or handle has the store in `dir` open, and keeps them out.
     pub(crate) fn open_alone(&self, dir: &Path) -> Result<Alone> {
-        Store::checked(Engine::new(dir, self, Some(Lock::alone(dir, self)?))).map(Alone)
+        let store = Store::checked(Engine::new(dir, self, Some(Lock::alone(dir, self)?)))?;
+        store.check_pages().map(|()| Alone(store))
     }
 }
 
@@ -34,29 +35,26 @@ impl Alone {
         let store = &self.0;
         store.transact(|txn| delete(txn).and_then(|()| ERASING.0.put(txn, ERASING.1, &())))?;
         store.reclaim_segments(Thoroughness::Complete)?;
+        self.delete_damaged_files()?;
         // redb leaves freed pages as they are, so the live entries move to a new file.
         let old = store.snapshot()?;
         let new = store.engine.build_database(|new| {
-            for id in TableId::ALL {
-                let mut entries = table::scan_raw(&old, id, ALL, Order::Ascending).peekable();
-                while entries.peek().is_some() {
-                    new.write(|txn| {
-                        let mut batch_bytes = 0;
-                        while batch_bytes < COPY_BATCH_BYTES
-                            && let Some((key, value)) = entries.next().transpose()?
-                        {
-                            table::unseal(&old, id, &key, &value)?;
-                            txn.set_raw(id, &key, Some(&value))?;
-                            batch_bytes += key.len() + value.len();
-                        }
-                        Ok(())
-                    })?;
-                }
-            }
+            copy_tables(&old, new)?;
             new.write(|txn| ERASING.0.remove(txn, ERASING.1))
         })?;
         drop(old);
         store.engine.install(new)
+    }
+
+    /// What a repair has set aside cannot be searched, so it may hold anything.
+    fn delete_damaged_files(&self) -> Result<()> {
+        let (disk, dir) =
+            (self.0.engine.options.disk.as_ref(), self.0.dir().join(super::repair::ASIDE_DIR_NAME));
+        let Some(names) = disk.list(&dir).if_present("list", &dir)? else { return Ok(()) };
+        names
+            .iter()
+            .try_for_each(|name| disk.remove(&dir.join(name)).at("remove", &dir.join(name)))?;
+        disk.sync_dir(&dir).at("sync", &dir)
     }
 }
 

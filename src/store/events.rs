@@ -51,11 +51,14 @@ impl Transaction<'_> {
         answers: impl IntoIterator<Item = (EventKey, Vec<u8>)>,
     ) -> Result<()> {
         let log = logs::require(self, log)?.id;
-        for (EventKey(key), answer) in answers {
-            EVENTS.put(self, &key, &EventRecord { log, answer: answer.into() })?;
-            EVENTS_BY_LOG.put(self, &by_log_key(log, &key), &())?;
-        }
-        Ok(())
+        answers.into_iter().try_for_each(|(EventKey(key), answer)| {
+            self.put_event(&key, &EventRecord { log, answer: answer.into() })
+        })
+    }
+
+    pub(super) fn put_event(&mut self, key: &[u8], event: &EventRecord) -> Result<()> {
+        EVENTS.put(self, key, event)?;
+        EVENTS_BY_LOG.put(self, &by_log_key(event.log, key), &())
     }
 
     pub(super) fn forget_events(&mut self, log: &StoredLog) -> Result<()> {

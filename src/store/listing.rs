@@ -3,13 +3,11 @@
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use super::rows;
-use super::schema::{TableId, row_index, time_key};
+use super::schema::{TIME_BYTES, TableId, row_index, time_key};
 use super::table::{ALL, KeyRange, Order, View, out_of_order, prefixed};
 use crate::Result;
 use crate::policy::retention::{Candidates, Census, Inventory, Rules, Standing};
 use crate::session::{Newest, Page, PageBuilder, Query, Session};
-
-const TIME_BYTES: usize = 8;
 
 pub(super) fn page(view: &impl View, query: &Query) -> Result<Page> {
     if query.filters_interaction() { by_interaction(view, query) } else { by_updated(view, query) }

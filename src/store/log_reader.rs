@@ -60,6 +60,7 @@ pub(super) fn data_from<'v, V: View>(
         line = next.as_ref().map_or(end, |(next_line, _)| *next_line);
         Some(next.map(|(_, data)| data))
     })
+    .filter(|data| !data.as_ref().is_ok_and(Vec::is_empty))
 }
 
 /// The lines from `line` to the end of their block or to `end`, and the number of the next.
@@ -104,10 +105,14 @@ fn load_holding(
 ) -> Result<Loaded> {
     let engine = view.engine();
     loop {
+        let held = key.position..key.position + u64::from(record.lines);
+        if record.is_hole() {
+            return Ok((held, Vec::new()));
+        }
         if let Some(segment) = view.segments().get(engine, record.segment)? {
             let plain = segment.block(key, &record)?.payload.into_plain();
             let plain = plain.map_err(|flaw| segment.flawed(record.offset_bytes, flaw))?;
-            return Ok((key.position..key.position + u64::from(record.lines), plain));
+            return Ok((held, plain));
         }
         // A reclaim has deleted the segment since the view began, so the block is elsewhere now.
         match holding(&engine.snapshot()?, wanted)? {

@@ -4,7 +4,7 @@ use super::block::{Block, Packer, Payload, Stream};
 use super::log_reader;
 use super::rows;
 use super::schema::{
-    BLOCKS, BlockKey, LOGS, LOGS_BY_KEY, LOGS_BY_NAME, LogId, LogRecord, id_key, text_key,
+    BLOCKS, BlockKey, LOGS, LOGS_BY_KEY, LOGS_BY_NAME, LogId, LogRecord, id_key, id_of, text_key,
 };
 use super::table::{ALL, KeyRange, Order, View, prefixed};
 use super::transaction::Transaction;
@@ -62,8 +62,10 @@ pub(super) fn require(view: &impl View, name: &LogName) -> Result<StoredLog> {
 pub(super) fn all(view: &impl View) -> impl Iterator<Item = Result<StoredLog>> {
     LOGS.scan(view, ALL, Order::Ascending).map(|entry| {
         let (key, record) = entry?;
-        let id = key.try_into().map_err(|_| view.damaged("a log has no id"))?;
-        Ok(StoredLog { id: LogId(u64::from_be_bytes(id)), record })
+        Ok(StoredLog {
+            id: LogId(id_of(&key).ok_or_else(|| view.damaged("a log has no id"))?),
+            record,
+        })
     })
 }
 

@@ -29,6 +29,7 @@
 //! ```
 
 mod append;
+mod backup;
 mod block;
 mod bulky;
 mod database;
@@ -41,6 +42,7 @@ mod lock;
 mod log_reader;
 mod logs;
 mod reclaim;
+mod repair;
 mod rows;
 mod schema;
 mod seen;
@@ -59,12 +61,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(crate) use block::{Packer, Payload};
-pub use database::is_guarded;
+pub use database::quieten_database_panics;
 pub use disk::{Access, ByteRange, Disk, DiskFile, LockKind, OsDisk};
 pub(crate) use disk::{OverlayDisk, create_dirs};
 pub(crate) use engine::is_unwritable;
 pub(crate) use events::EventKey;
 pub(crate) use logs::StoredLog;
+pub use repair::Repair;
 pub(crate) use rows::PackedSession;
 pub use schema::FORMAT_VERSION;
 pub(crate) use schema::{LogId, RowOrigin, SeenLog, SeenRow, SourceState, Tombstone};
@@ -212,6 +215,11 @@ impl Store {
     /// Shrinks the database file, unless another process or a snapshot is using it.
     pub(crate) fn shrink_database(&self) -> Result<()> {
         self.engine.shrink_database()
+    }
+
+    /// For work that deletes, which must not go by a damaged index.
+    pub(crate) fn check_pages(&self) -> Result<()> {
+        self.engine.check_pages()
     }
 
     /// Keeps other imports, cleanups and reclaims away until the result is dropped.

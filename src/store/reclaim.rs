@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::block::{Block, Packer, Payload, Stream};
 use super::disk::Access;
-use super::schema::{BLOCKS, BlockKey, BlockRecord, SEGMENTS, SegmentId, id_key};
+use super::schema::{BLOCKS, BlockKey, BlockRecord, SEGMENTS, SegmentId, id_key, id_of};
 use super::segment::{self, Segment};
 use super::table::{ALL, Order, View};
 use super::{Snapshot, Store, Transaction, log_reader, logs};
@@ -64,6 +64,7 @@ impl Store {
     /// The database file shrinks only if nobody else has a transaction open.
     pub fn reclaim(&self) -> Result<u64> {
         let _maintenance = self.lock_maintenance()?;
+        self.check_pages()?;
         self.reclaim_locked(false)
     }
 
@@ -145,12 +146,7 @@ impl Store {
 pub(super) fn segment_lengths(view: &impl View) -> Result<BTreeMap<SegmentId, u64>> {
     let entries = SEGMENTS.scan(view, ALL, Order::Ascending).map(|entry| {
         let (key, len) = entry?;
-        Ok((
-            SegmentId(u64::from_be_bytes(
-                key.try_into().map_err(|_| view.damaged("a segment has no id"))?,
-            )),
-            len,
-        ))
+        Ok((SegmentId(id_of(&key).ok_or_else(|| view.damaged("a segment has no id"))?), len))
     });
     entries.collect()
 }
@@ -163,6 +159,9 @@ fn usage(view: &Snapshot) -> Result<BTreeMap<SegmentId, Usage>> {
         .collect();
     for entry in log_reader::blocks(view, ALL, Order::Ascending) {
         let (key, block) = entry?;
+        if block.is_hole() {
+            continue;
+        }
         usage
             .get_mut(&block.segment)
             .ok_or_else(|| view.damaged("a block lies in no segment"))?

@@ -137,6 +137,18 @@ pub(crate) struct RowOrigin {
     pub changed_here: bool,
 }
 
+impl RowOrigin {
+    /// Of a row that a repair made from a transcript, and that the source may have in full.
+    pub const REMADE: Self = Self {
+        seen: SeenRow {
+            digest: Digest([0; 16]),
+            updated_at_ms: None,
+            format: SourceFormat::Legacy,
+        },
+        changed_here: true,
+    };
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LogRecord {
     pub name: LogName,
@@ -159,6 +171,24 @@ pub(super) struct BlockRecord {
     pub lines: u32,
     /// Whether compressing it has been tried.
     pub packed: bool,
+}
+
+impl BlockRecord {
+    /// Stands for lines that a repair could not recover, so that later ones keep their numbers.
+    pub fn hole(lines: u32) -> Self {
+        Self {
+            segment: SegmentId(0),
+            offset_bytes: 0,
+            stored_bytes: 0,
+            plain_bytes: 0,
+            lines,
+            packed: true,
+        }
+    }
+
+    pub fn is_hole(&self) -> bool {
+        self.stored_bytes == 0
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -198,6 +228,17 @@ pub(crate) struct SeenLog {
     pub unfinished_at: Option<u64>,
 }
 
+impl SeenLog {
+    /// For a log of which a repair cannot tell how much came from the source.
+    pub fn of_recovered(log: LogId) -> Self {
+        Self { log: Some(log), lines: u64::MAX, ..Self::default() }
+    }
+
+    pub fn may_have_had(&self, lines: u64) -> bool {
+        [lines, u64::MAX].contains(&self.lines)
+    }
+}
+
 /// How the store stands to OpenClaw's data.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SourceState {
@@ -235,8 +276,15 @@ pub(super) fn id_key(id: u64) -> [u8; 8] {
     id.to_be_bytes()
 }
 
+/// The reverse of [`id_key`].
+pub(super) fn id_of(key: &[u8]) -> Option<u64> {
+    key.try_into().ok().map(u64::from_be_bytes)
+}
+
+pub(super) const TIME_BYTES: usize = 8;
+
 /// Sorts the newest first and the undated last.
-pub(super) fn time_key(at_ms: Option<i64>) -> [u8; 8] {
+pub(super) fn time_key(at_ms: Option<i64>) -> [u8; TIME_BYTES] {
     at_ms.map_or(u64::MAX, |at_ms| i64::MAX.abs_diff(at_ms.max(0))).to_be_bytes()
 }
 

@@ -22,6 +22,10 @@ pub(super) fn header() -> Vec<u8> {
     [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat()
 }
 
+pub(super) fn version(header: &[u8]) -> Option<u32> {
+    header.strip_prefix(MAGIC)?.try_into().ok().map(u32::from_le_bytes)
+}
+
 pub(super) fn path(store_dir: &Path, id: SegmentId) -> PathBuf {
     store_dir.join(DIR_NAME).join(format!("{:08}.seg", id.0))
 }
@@ -32,8 +36,10 @@ pub(super) fn on_disk(disk: &dyn super::Disk, store_dir: &Path) -> Result<Vec<Se
     let names = disk.list(&dir).if_present("list", &dir)?.unwrap_or_default();
     let mut ids: Vec<_> = names
         .iter()
-        .filter_map(|name| name.strip_suffix(".seg")?.parse().ok())
-        .map(SegmentId)
+        .filter_map(|name| {
+            Some(SegmentId(name.strip_suffix(".seg")?.parse().ok()?))
+                .filter(|&id| path(store_dir, id).ends_with(name))
+        })
         .collect();
     ids.sort();
     Ok(ids)

@@ -74,11 +74,7 @@ impl View for Snapshot {
     }
 
     fn get_raw(&self, id: TableId, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let found = guard(&self.engine.database_path, || table::get_from(self.table(id)?, key))?;
-        if found.is_none() {
-            table::check_gap(self, id, key)?;
-        }
-        Ok(found)
+        guard(&self.engine.database_path, || table::get_from(self.table(id)?, key))
     }
 
     fn fetch(

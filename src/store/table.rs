@@ -99,7 +99,11 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
     }
 
     pub fn get(self, view: &impl View, key: &[u8]) -> Result<Option<T>> {
-        view.get_raw(self.id, key)?.map(|value| self.decode(view, key, &value)).transpose()
+        match view.get_raw(self.id, key)? {
+            Some(value) => self.decode(view, key, &value).map(Some),
+            None if check_gap(view, self.id, key)? => Err(out_of_order(view, self.id)),
+            None => Ok(None),
+        }
     }
 
     /// For an entry that another one points at.
@@ -162,20 +166,23 @@ pub(super) fn unseal<'v>(
 
 /// A flipped bit in a key or a branch page hides an entry without any checksum being consulted.
 /// So the place where a lookup or a scan found nothing must have a sound entry on each side.
-pub(super) fn check_gap(view: &impl View, table: TableId, key: &[u8]) -> Result<()> {
+/// Says whether `key` itself is there after all.
+fn check_gap(view: &impl View, table: TableId, key: &[u8]) -> Result<bool> {
     let sides = [
         ((Unbounded, Excluded(key.to_vec())), Order::Descending),
         ((Included(key.to_vec()), Unbounded), Order::Ascending),
     ];
+    let mut is_there = false;
     for (range, order) in sides {
         for (found, value) in view.fetch(table, &range, order, 1)? {
             unseal(view, table, &found, &value)?;
             if (found.as_slice() < key) != (order == Order::Descending) {
                 return Err(out_of_order(view, table));
             }
+            is_there = found == key;
         }
     }
-    Ok(())
+    Ok(is_there)
 }
 
 pub(super) fn out_of_order(view: &impl View, table: TableId) -> Error {

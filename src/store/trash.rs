@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
 use super::logs::{self, StoredLog};
-use super::schema::{LogId, ROWS, RowOrigin, RowRecord, TRASH, TrashRecord, id_key};
+use super::schema::{LogId, ROWS, RowOrigin, RowRecord, TRASH, TrashRecord, id_key, id_of};
 use super::table::{ALL, Order, View};
 use super::{Snapshot, Transaction, rows};
 use crate::policy::Retention;
@@ -80,8 +80,7 @@ impl TrashEntry {
 pub(super) fn records(view: &impl View) -> impl Iterator<Item = Result<(TrashId, TrashRecord)>> {
     TRASH.scan(view, ALL, Order::Ascending).map(|entry| {
         let (key, record) = entry?;
-        let id = key.try_into().map_err(|_| view.damaged("a trash entry has no id"))?;
-        Ok((TrashId(u64::from_be_bytes(id)), record))
+        Ok((TrashId(id_of(&key).ok_or_else(|| view.damaged("a trash entry has no id"))?), record))
     })
 }
 

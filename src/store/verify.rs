@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use serde::Serialize;
 
 use super::block::Stream;
-use super::database::Database;
 use super::disk::Access;
 use super::logs::{self, StoredLog};
 use super::schema::{
@@ -30,6 +29,8 @@ pub struct Verification {
     pub logs: u64,
     /// Bytes of segments checked.
     pub segment_bytes: u64,
+    /// Whether a purge was cut short, so that its text may still be in some file.
+    pub unfinished_purge: bool,
     /// Empty if the store is sound.
     pub problems: Vec<Problem>,
 }
@@ -64,7 +65,6 @@ impl Store {
             Check::logs,
             Check::events,
             Check::segments,
-            Check::erasure,
         ];
         for step in steps {
             let outcome = step(&mut check);
@@ -78,6 +78,7 @@ impl Store {
             rows: check.view.count(TableId::Rows).unwrap_or(0),
             logs: check.view.count(TableId::Logs).unwrap_or(0),
             segment_bytes: check.segment_bytes,
+            unfinished_purge: check.view.is_erasing().unwrap_or(false),
             problems: check.problems.into_iter().map(problem).collect(),
         })
     }
@@ -121,16 +122,8 @@ impl Check {
         note(&mut self.problems, outcome, session).map(drop)
     }
 
-    /// redb's own checksums, which cover its structure too.
     fn pages(&mut self) -> Result<()> {
-        let engine = self.view.engine();
-        match Database::read_only(engine.options.disk.as_ref(), &engine.database_path, false)? {
-            Some(_clean) => {
-                Database::read_only(engine.options.disk.as_ref(), &engine.database_path, true)
-                    .map(drop)
-            }
-            None => Ok(()),
-        }
+        self.view.engine().check_pages()
     }
 
     fn checksums(&mut self) -> Result<()> {
@@ -225,15 +218,6 @@ impl Check {
         ensure(&self.view, super::events::are_consistent(&self.view)?, TableId::Events)
     }
 
-    fn erasure(&mut self) -> Result<()> {
-        if self.view.is_erasing()? {
-            let message =
-                "a purge was cut short, so its text may still be on the disk; run it again";
-            self.problems.insert(message.to_owned(), BTreeSet::new());
-        }
-        Ok(())
-    }
-
     /// Covers the blocks that nothing points at any more, which a recovery would read.
     fn segments(&mut self) -> Result<()> {
         for (id, committed_bytes) in super::reclaim::segment_lengths(&self.view)? {
@@ -281,7 +265,8 @@ fn check_log(view: &Snapshot, log: &StoredLog) -> Result<()> {
             let (key, record) = entry?;
             let (held, data) = log_reader::load(view, key, record)?;
             if stream == Stream::Data {
-                let whole_lines = !log.record.name.kind().has_records()
+                let whole_lines = record.is_hole()
+                    || !log.record.name.kind().has_records()
                     || lines(&data).count() as u64 == held.end - held.start;
                 ensure(view, key.position == next_line && whole_lines, TableId::Blocks)?;
                 next_line += u64::from(record.lines);

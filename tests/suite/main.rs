@@ -10,9 +10,15 @@
 
 #[path = "../support/agent_database.rs"]
 mod agent_database;
+#[path = "../support/model.rs"]
+mod model;
 mod sandbox;
+mod scenes;
+#[path = "../support/sim_disk.rs"]
+mod sim_disk;
 mod stand_in;
 
+mod bit_rot;
 mod catch_up;
 mod cleanup;
 mod cleanup_property;
@@ -25,8 +31,11 @@ mod inspection;
 mod limits;
 mod listing;
 mod migration;
+mod modelling;
+mod power_cuts;
 mod purging;
 mod reading;
+mod recovery;
 mod resolving;
 mod restoring;
 mod salvage;

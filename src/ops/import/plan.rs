@@ -188,7 +188,9 @@ impl<'s> Planner<'s, '_> {
         } else {
             let Comparison { common_lines, source_has_more } = self.compare(job, &base)?;
             if common_lines < base.record.lines {
-                return Ok(!source_has_more && common_lines == job.seen.lines && !unchanged_here);
+                return Ok(!source_has_more
+                    && job.seen.may_have_had(common_lines)
+                    && !unchanged_here);
             }
             job.sieve.skip_lines(common_lines);
         }
@@ -204,7 +206,7 @@ impl<'s> Planner<'s, '_> {
         for (index, Loose { name, seen, log }) in candidates.iter().enumerate() {
             if family(log.record.name.kind()) != family(job.log.kind())
                 || Some(log.id) == own.log
-                || log.record.lines != seen.lines
+                || !seen.may_have_had(log.record.lines)
             {
                 continue;
             }

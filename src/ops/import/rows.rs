@@ -19,6 +19,8 @@ struct Incoming {
     /// Its transcript's name in the source.
     transcript: Option<LogName>,
     row_bytes: u64,
+    /// Whether it stands in for a lost row that had been changed here.
+    went_on_here: bool,
 }
 
 impl Import<'_> {
@@ -76,6 +78,23 @@ impl Import<'_> {
             updated_at_ms: packed.updated_at_ms,
             format: self.source.format(),
         };
+        if let Some(remade) = state.as_ref().filter(|state| state.origin == Some(RowOrigin::REMADE))
+            && let Some(name) =
+                transcript.as_ref().filter(|name| remade.transcript.as_ref() == Some(name))
+            && snapshot.seen_log(name)?.map(|seen| (seen.log, seen.lines))
+                != snapshot.log_named(name)?.map(|log| (Some(log.id), log.record.lines))
+        {
+            // The conversation went on here, so the source has only the rest of the row to give.
+            session.row.set("updatedAt", remade.updated_at_ms);
+            session.transcript = transcript;
+            return Ok(Some(Incoming {
+                packed: PackedSession::new(&session)?,
+                seen,
+                transcript: None,
+                row_bytes: 0,
+                went_on_here: true,
+            }));
+        }
         let is_current = state.is_some_and(|state| {
             let leads_to_the_same = transcript.is_none()
                 || (transcript == state.transcript
@@ -89,6 +108,7 @@ impl Import<'_> {
             seen,
             transcript,
             row_bytes: session.row.as_bytes().len() as u64,
+            went_on_here: false,
         }))
     }
 
@@ -129,6 +149,16 @@ impl Import<'_> {
             }
             return self.take_row(txn, incoming).map(|()| true);
         };
+        if state.origin == Some(RowOrigin::REMADE) {
+            match incoming.went_on_here
+                || incoming.transcript == state.transcript
+                || seen.updated_at_ms > state.updated_at_ms
+            {
+                true => self.take_row(txn, incoming)?,
+                false => txn.set_row_origin(&key, RowOrigin { seen, changed_here: true })?,
+            }
+            return Ok(false);
+        }
         let changed_there = state.origin.is_none_or(|origin| has_changed(&origin.seen, &seen));
         let changed_here = state.origin.is_none_or(|origin| origin.changed_here);
         let is_newer = seen.updated_at_ms > state.updated_at_ms;
@@ -161,13 +191,13 @@ impl Import<'_> {
     fn take_row(
         &mut self,
         txn: &mut Transaction<'_>,
-        Incoming { mut packed, seen, transcript, row_bytes }: Incoming,
+        Incoming { mut packed, seen, transcript, row_bytes, went_on_here }: Incoming,
     ) -> Result<()> {
         if let Some(name) = transcript {
             packed.transcript = self.claim(txn, &name)?;
         }
         self.tally.count_copied_row(row_bytes);
-        txn.put_packed(packed, Some(RowOrigin { seen, changed_here: false }))
+        txn.put_packed(packed, Some(RowOrigin { seen, changed_here: went_on_here }))
     }
 
     /// Gives the source's log `name` that name here too, out of the trash or from a rival.

@@ -83,7 +83,7 @@ impl Contents {
         }
         let mut page = vec![0; PAGE_BYTES as usize];
         let visible = self.below_size.saturating_sub(number * PAGE_BYTES).min(PAGE_BYTES) as usize;
-        if let Some(below) = &self.below {
+        if let Some(below) = self.below.as_ref().filter(|_| visible > 0) {
             below.read_at(number * PAGE_BYTES, &mut page[..visible])?;
         }
         Ok(page)

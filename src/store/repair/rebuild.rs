@@ -1,0 +1,326 @@
+//! Fills a new database. Everything goes in through the paths that keep the indexes.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::Repair;
+use super::remains::{Remains, if_sound};
+use super::survey::Survey;
+use crate::Result;
+use crate::session::{ArchiveReason, Digest, LogKind, LogName, Row, Session, clock};
+use crate::store::block::Stream;
+use crate::store::logs::{self, StoredLog};
+use crate::store::rows::PackedSession;
+use crate::store::schema::*;
+use crate::store::{Removal, Transaction, bulky};
+
+/// The reason given for trash whose own entry was lost.
+const RECOVERED: &str = "recovered";
+
+struct Rebuild<'a, 't> {
+    txn: &'a mut Transaction<'t>,
+    remains: &'a Remains,
+    survey: &'a Survey,
+    repair: &'a mut Repair,
+    /// Logs that only the segments know, or that have lost lines.
+    doubtful: HashSet<LogId>,
+}
+
+pub(super) fn run(
+    txn: &mut Transaction<'_>,
+    remains: &Remains,
+    survey: &Survey,
+    repair: &mut Repair,
+) -> Result<()> {
+    let mut rebuild = Rebuild { txn, remains, survey, repair, doubtful: HashSet::new() };
+    let logs = rebuild.logs()?;
+    rebuild.rows(&logs)?;
+    rebuild.trash(&logs)?;
+    rebuild.memory_of_source(&logs)?;
+    rebuild.events()
+}
+
+fn nothing_likely() -> Result<Vec<Vec<u8>>> {
+    Ok(Vec::new())
+}
+
+impl Rebuild<'_, '_> {
+    fn logs(&mut self) -> Result<Vec<StoredLog>> {
+        let (survey, mut known) = (self.survey, BTreeMap::new());
+        let likely = || Ok(survey.logs.keys().map(|id| id_key(id.0).to_vec()).collect());
+        let is_whole = self.remains.each(LOGS, likely, |key, record| {
+            known.extend(id_of(&key).map(|id| (LogId(id), record)));
+            Ok(())
+        })?;
+        let mut found = if is_whole { BTreeMap::new() } else { survey.logs.clone() };
+        found.retain(|id, _| !known.contains_key(id));
+        let mut last_log = survey.logs.keys().chain(known.keys()).max().map_or(0, |id| id.0);
+        for tombstone in &survey.tombstones {
+            if let Tombstone::Log { log: Some(id), .. } = tombstone {
+                found.remove(id);
+                last_log = last_log.max(id.0);
+            }
+        }
+        self.doubtful.extend(found.keys());
+
+        let old = self.remains.get(COUNTERS.0, COUNTERS.1)?.unwrap_or_default();
+        let counters = Counters {
+            segment: old.segment.max(survey.last_segment),
+            log: old.log.max(last_log),
+            trash: old.trash,
+        };
+        COUNTERS.0.put(self.txn, COUNTERS.1, &counters)?;
+        survey
+            .lengths
+            .iter()
+            .try_for_each(|(id, len)| SEGMENTS.put(self.txn, &id_key(id.0), len))?;
+        survey
+            .blocks_of(LogId::NONE)
+            .try_for_each(|(key, block)| BLOCKS.put(self.txn, &key.to_bytes(), &block))?;
+        // The latest first: an earlier log of the same name had been deleted.
+        known
+            .into_iter()
+            .chain(found.into_iter().rev())
+            .map(|(id, record)| self.put_log(StoredLog { id, record }))
+            .collect()
+    }
+
+    fn put_log(&mut self, mut log: StoredLog) -> Result<StoredLog> {
+        let committed_lines = Some(log.record.lines).filter(|_| !self.doubtful.contains(&log.id));
+        let record = &mut log.record;
+        (record.lines, record.plain_bytes, record.stored_bytes) = (0, 0, 0);
+        let mut has_hole = false;
+        for (key, block) in self.survey.blocks_of(log.id) {
+            if key.stream == Stream::Data {
+                let lost_lines = key
+                    .position
+                    .checked_sub(record.lines)
+                    .and_then(|lines| u32::try_from(lines).ok());
+                let Some(lost_lines) =
+                    lost_lines.filter(|_| committed_lines.is_none_or(|end| key.position < end))
+                else {
+                    continue;
+                };
+                if lost_lines > 0 {
+                    BLOCKS.put(
+                        self.txn,
+                        &BlockKey { position: record.lines, ..key }.to_bytes(),
+                        &BlockRecord::hole(lost_lines),
+                    )?;
+                    has_hole = true;
+                }
+                record.lines = key.position + u64::from(block.lines);
+                record.plain_bytes += u64::from(block.plain_bytes);
+            }
+            record.stored_bytes +=
+                if key.stream == Stream::Label { 0 } else { u64::from(block.stored_bytes) };
+            BLOCKS.put(self.txn, &key.to_bytes(), &block)?;
+        }
+        if has_hole || committed_lines.is_some_and(|end| record.lines < end) {
+            self.repair
+                .incomplete
+                .insert(record.key.clone().unwrap_or_else(|| record.name.to_string()));
+            self.doubtful.insert(log.id);
+        }
+        if logs::named(self.txn, &record.name)?.is_some() {
+            record.name = self.txn.free_archive_name(
+                &record.name,
+                ArchiveReason::Backup,
+                record.modified_at_ms,
+            )?;
+        }
+        if record.name.kind().has_records() && record.session_id.is_none() {
+            record.session_id = Some(record.name.session_id_hint().to_owned());
+        }
+        self.txn.replace_log(None, Some(&log)).map(|()| log)
+    }
+
+    fn rows(&mut self, logs: &[StoredLog]) -> Result<()> {
+        let remains = self.remains;
+        let likely = || {
+            let indexed = remains
+                .all(row_index(TableId::ByUpdated))?
+                .0
+                .into_iter()
+                .filter_map(|(entry, _)| Some(entry.get(TIME_BYTES..)?.to_vec()));
+            Ok(indexed
+                .chain(logs.iter().filter_map(|log| Some(log.record.key.clone()?.into_bytes())))
+                .collect())
+        };
+        let is_whole = remains.each(ROWS, likely, |key, mut row| {
+            self.keep_bulk(&mut row)?;
+            row.transcript = row
+                .transcript
+                .map(|name| logs::named(self.txn, &name))
+                .transpose()?
+                .flatten()
+                .map(|log| log.record.name);
+            self.repair.rows_kept += 1;
+            self.txn.replace_row(&String::from_utf8_lossy(&key), None, Some(&row))
+        })?;
+        let live = logs.iter().filter(|log| !is_whole && !log.record.trashed);
+        for (key, history) in by_key(live) {
+            if let Some(current) = latest(&history, |kind| kind == LogKind::Transcript)
+                && ROWS.get(self.txn, key.as_bytes())?.is_none()
+            {
+                let session = remade(key, current, current.record.name.clone());
+                self.txn.put_packed(PackedSession::new(&session)?, Some(RowOrigin::REMADE))?;
+                self.repair.rows_remade.insert(session.key);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores a row's shared values again. A member that lacks one is dropped, and reads as null.
+    fn keep_bulk(&mut self, row: &mut RowRecord) -> Result<()> {
+        let Some(old) = &self.remains.0 else { return Ok(()) };
+        for member in std::mem::take(&mut row.bulky) {
+            let alone = std::slice::from_ref(&member);
+            let values =
+                bulky::digests(alone).map(|digest| Ok((digest, bulky::load(old, digest)?)));
+            if let Some(values) = if_sound(values.collect::<Result<Vec<_>>>())? {
+                self.txn.retain_shared(alone, &values)?;
+                row.bulky.push(member);
+            }
+        }
+        Ok(())
+    }
+
+    fn trash(&mut self, logs: &[StoredLog]) -> Result<()> {
+        let (mut counters, mut held) = (self.txn.counters()?, HashSet::new());
+        let likely = (1..=counters.trash).map(|id| id_key(id).to_vec());
+        self.remains.each(
+            TRASH,
+            || Ok(likely.collect()),
+            |key, mut entry| {
+                entry.session.iter_mut().try_for_each(|(_, row)| self.keep_bulk(row))?;
+                held.extend(entry.logs.iter().map(|(id, _)| *id));
+                counters.trash = counters.trash.max(id_of(&key).unwrap_or(0));
+                TRASH.put(self.txn, &key, &entry)
+            },
+        )?;
+        COUNTERS.0.put(self.txn, COUNTERS.1, &counters)?;
+
+        let (run, loose) = (
+            Removal::new(RECOVERED, clock::now_ms()),
+            logs.iter().filter(|log| log.record.trashed && !held.contains(&log.id)),
+        );
+        let keyless =
+            loose.clone().filter(|log| log.record.key.is_none()).map(|log| ("", vec![log]));
+        for (key, history) in by_key(loose).into_iter().chain(keyless) {
+            let was_current =
+                latest(&history, |kind| kind == LogKind::Archive(ArchiveReason::Deleted))
+                    .or(latest(&history, LogKind::is_conversation))
+                    .filter(|_| !key.is_empty());
+            let old_name = |log: &StoredLog| {
+                if was_current == Some(log) {
+                    log.record.name.transcript()
+                } else {
+                    log.record.name.clone()
+                }
+            };
+            let row = was_current
+                .map(|log| self.txn.detach(&remade(key, log, old_name(log))))
+                .transpose()?;
+            self.txn.trash_from_source(
+                &run,
+                row,
+                history.iter().map(|&log| (log.clone(), old_name(log))).collect(),
+                Vec::new(),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Whatever is in doubt is compared with the source again, which may also have the lost lines.
+    fn memory_of_source(&mut self, logs: &[StoredLog]) -> Result<()> {
+        let by_id: BTreeMap<LogId, &StoredLog> = logs.iter().map(|log| (log.id, log)).collect();
+        let mut remembered = HashSet::new();
+        let is_whole = self.remains.each(SEEN_LOGS, nothing_likely, |name, mut seen| {
+            if let Some(log) =
+                seen.log.filter(|id| self.doubtful.contains(id)).and_then(|id| by_id.get(&id))
+            {
+                seen = SeenLog {
+                    log: seen.log,
+                    lines: seen.lines.min(log.record.lines),
+                    ..SeenLog::default()
+                };
+            }
+            remembered.extend(seen.log);
+            SEEN_LOGS.put(self.txn, &name, &seen)
+        })?;
+        let has_live_log = logs.iter().any(|log| !log.record.trashed);
+        let state = self.remains.get(SOURCE.0, SOURCE.1)?;
+        let state = state.unwrap_or(SourceState {
+            migrated: has_live_log || self.repair.rows_kept > 0,
+            ..SourceState::default()
+        });
+        let forgotten = by_id
+            .values()
+            .filter(|log| !is_whole && state.migrated && !remembered.contains(&log.id));
+        for log in forgotten {
+            let (own, transcript) = (&log.record.name, log.record.name.transcript());
+            let name = match own.kind() {
+                // What a trim put aside is what the source has under the transcript's name.
+                LogKind::Archive(ArchiveReason::Backup)
+                    if logs::named(self.txn, &transcript)?
+                        .is_some_and(|later| later.id > log.id) =>
+                {
+                    Some(&transcript)
+                }
+                LogKind::Archive(_) => None,
+                _ => Some(own),
+            };
+            let name = name
+                .map(|name| Digest::of(name.as_str()))
+                .filter(|name| matches!(SEEN_LOGS.get(self.txn, &name.0), Ok(None)));
+            // Under a name that the source lacks, a catch-up finds the log by its contents.
+            self.txn.set_seen_log(
+                name.unwrap_or(Digest::of(id_key(log.id.0))),
+                Some(&SeenLog::of_recovered(log.id)),
+            )?;
+        }
+        self.txn.set_source_state(&SourceState { fingerprint: None, ..state })?;
+
+        for tombstone in &self.survey.tombstones {
+            if let Tombstone::Row { key, seen } = tombstone {
+                self.txn.set_removed_row(*key, Some(seen))?;
+            }
+        }
+        self.remains.each(REMOVED_ROWS, nothing_likely, |key, seen| {
+            REMOVED_ROWS.put(self.txn, &key, &seen)
+        })?;
+        self.remains
+            .get(ERASING.0, ERASING.1)?
+            .map_or(Ok(()), |()| ERASING.0.put(self.txn, ERASING.1, &()))
+    }
+
+    fn events(&mut self) -> Result<()> {
+        let keep = |key: Vec<u8>, event: EventRecord| match logs::by_id(self.txn, event.log)? {
+            Some(_) => self.txn.put_event(&key, &event),
+            None => Ok(()),
+        };
+        self.remains.each(EVENTS, nothing_likely, keep).map(drop)
+    }
+}
+
+fn by_key<'l>(logs: impl Iterator<Item = &'l StoredLog>) -> BTreeMap<&'l str, Vec<&'l StoredLog>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    logs.filter_map(|log| Some((log.record.key.as_deref()?, log)))
+        .for_each(|(key, log)| groups.entry(key).or_default().push(log));
+    groups
+}
+
+fn latest<'l>(logs: &[&'l StoredLog], wanted: impl Fn(LogKind) -> bool) -> Option<&'l StoredLog> {
+    logs.iter()
+        .copied()
+        .filter(|log| wanted(log.record.name.kind()))
+        .max_by_key(|log| (log.record.modified_at_ms, log.id))
+}
+
+/// All that a transcript tells of its row.
+fn remade(key: &str, log: &StoredLog, transcript: LogName) -> Session {
+    let mut row = Row::default();
+    row.set("sessionId", log.record.session_id.as_deref());
+    row.set("updatedAt", log.record.modified_at_ms);
+    Session { transcript: Some(transcript), ..Session::new(key, row) }
+}

@@ -1,0 +1,146 @@
+//! Finds every sound block in the segments.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::remains::{Remains, if_sound};
+use crate::session::{Header, LogName, records};
+use crate::store::block::{Block, Stream};
+use crate::store::disk::Access;
+use crate::store::engine::Engine;
+use crate::store::schema::{
+    BLOCKS, BlockKey, BlockRecord, FORMAT_VERSION, LogId, LogRecord, SEGMENTS, SegmentId,
+    Tombstone, id_key,
+};
+use crate::store::segment::{self, Segment};
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// How much of each segment counts.
+    pub lengths: BTreeMap<SegmentId, u64>,
+    pub last_segment: u64,
+    pub flawed: BTreeSet<SegmentId>,
+    /// Of several blocks in one place, the longest and then the latest: reclaim joins blocks.
+    pub blocks: BTreeMap<BlockKey, BlockRecord>,
+    /// Each log as its latest block describes it, with no sizes.
+    pub logs: BTreeMap<LogId, LogRecord>,
+    pub tombstones: Vec<Tombstone>,
+}
+
+impl Survey {
+    pub fn take(engine: &Engine, remains: &Remains) -> Result<Self> {
+        let (committed, knows_segments) = remains.all(SEGMENTS)?;
+        let committed: HashMap<_, _> = committed.into_iter().collect();
+        let (live, knows_blocks) = remains.all(BLOCKS)?;
+        let live: HashMap<_, _> = live.into_iter().collect();
+
+        let mut survey = Self::default();
+        for id in segment::on_disk(engine.options.disk.as_ref(), &engine.dir)? {
+            survey.last_segment = id.0;
+            let committed_bytes = committed.get(&id_key(id.0)[..]).copied();
+            let Some(segment) = Segment::open(engine, id, Access::Read)?
+                .filter(|_| committed_bytes.is_some() || !knows_segments)
+            else {
+                continue;
+            };
+            let len = segment.size()?.min(committed_bytes.unwrap_or(u64::MAX));
+            let header = if_sound(segment.read(0, segment::HEADER_BYTES as usize))?;
+            if let Some(found) = header
+                .as_deref()
+                .and_then(segment::version)
+                .filter(|&found| found > FORMAT_VERSION && remains.0.is_none())
+            {
+                return Err(Error::NewerFormat {
+                    path: engine.dir.clone(),
+                    found,
+                    supported: FORMAT_VERSION,
+                });
+            }
+            let mut is_sound = header == Some(segment::header())
+                && committed_bytes.is_none_or(|bytes| bytes == len);
+            for found in segment.walk(id, len) {
+                let Some((record, block)) = if_sound(found)? else {
+                    is_sound = false;
+                    continue;
+                };
+                let known = live.get(&block.at.to_bytes()).filter(|known| {
+                    (known.segment, known.offset_bytes) == (id, record.offset_bytes)
+                });
+                if known.is_some() || !knows_blocks {
+                    is_sound &=
+                        survey.add(known.copied().unwrap_or(record), block, known.is_some());
+                }
+            }
+            survey.lengths.insert(id, len.max(segment::HEADER_BYTES));
+            survey.flawed.extend((!is_sound).then_some(id));
+        }
+        Ok(survey)
+    }
+
+    /// False if the block makes no sense, although it passes its checksum.
+    fn add(&mut self, record: BlockRecord, block: Block, is_known: bool) -> bool {
+        let Block { at, key, name, trashed, modified_at_ms, payload } = block;
+        let Ok(plain) = payload.into_plain() else { return false };
+        if at.stream == Stream::Tombstone {
+            let Some(tombstone) =
+                postcard::from_bytes(&plain).ok().filter(|_| at.log == LogId::NONE)
+            else {
+                return false;
+            };
+            self.tombstones.push(tombstone);
+        } else {
+            let Some(name) = LogName::parse(&name).filter(|_| {
+                at.log != LogId::NONE && key.len() <= crate::session::key::MAX_KEY_BYTES
+            }) else {
+                return false;
+            };
+            let is_data = at.stream == Stream::Data;
+            let lines = if name.kind().has_records() {
+                memchr::memchr_iter(b'\n', &plain).count()
+            } else {
+                1
+            };
+            if at.position.max(at.log.0) > u64::MAX / 2
+                || (is_data && (lines == 0 || lines != record.lines as usize))
+            {
+                return false;
+            }
+            let header = (is_data && at.position == 0)
+                .then(|| Header::of(records(&plain).next()?))
+                .flatten();
+            let before = self.logs.remove(&at.log);
+            let modified_at_ms = before
+                .as_ref()
+                .map_or(modified_at_ms, |log| log.modified_at_ms.max(modified_at_ms));
+            let session_id = header
+                .and_then(|header| header.session_id)
+                .or(before.and_then(|log| log.session_id));
+            let key = Some(key).filter(|key| !key.is_empty());
+            self.logs.insert(
+                at.log,
+                LogRecord {
+                    name,
+                    key,
+                    session_id,
+                    modified_at_ms,
+                    trashed,
+                    lines: 0,
+                    plain_bytes: 0,
+                    stored_bytes: 0,
+                },
+            );
+        }
+        if is_known || self.blocks.get(&at).is_none_or(|other| other.lines <= record.lines) {
+            self.blocks.insert(at, record);
+        }
+        true
+    }
+
+    pub fn blocks_of(&self, log: LogId) -> impl Iterator<Item = (BlockKey, BlockRecord)> {
+        let first = BlockKey { log, stream: Stream::Data, position: 0 };
+        self.blocks
+            .range(first..)
+            .take_while(move |(key, _)| key.log == log)
+            .map(|(key, record)| (*key, *record))
+    }
+}

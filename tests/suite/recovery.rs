@@ -1,0 +1,195 @@
+//! `verify`, `verify --repair` and `backup`.
+
+use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use clawstore::session::{LogName, Row, Session, Sessions};
+use clawstore::store::Store;
+use serde_json::json;
+
+use crate::cleanup::{noise, stale_install};
+use crate::sandbox::{SESSIONS, STORE, Sandbox, holders, read_tree};
+use crate::scenes::CHAT;
+
+fn say(sandbox: &Sandbox, text: &str) {
+    let event = json!({"type": "message", "sessionKey": "agent:main:main", "text": text});
+    sandbox.write("event.json", event.to_string());
+    crate::sandbox::Run::from(
+        sandbox
+            .command(&["ingest"])
+            .stdin(fs::File::open(sandbox.path("event.json")).unwrap())
+            .output()
+            .unwrap(),
+    )
+    .exits(0);
+}
+
+/// Changes a byte of the first block that holds `text` uncompressed.
+fn spoil(sandbox: &Sandbox, text: &str) {
+    let files = read_tree(&sandbox.path(STORE).join("segments"));
+    let (name, mut bytes) = files
+        .into_iter()
+        .find(|(_, bytes)| memchr::memmem::find(bytes, text.as_bytes()).is_some())
+        .unwrap();
+    let at = memchr::memmem::find(&bytes, text.as_bytes()).unwrap();
+    bytes[at] ^= 1;
+    fs::write(sandbox.path(STORE).join("segments").join(name), bytes).unwrap();
+}
+
+#[test]
+fn verify_names_the_damaged_session_and_repair_keeps_the_lines_around_the_damage() {
+    let sandbox = Sandbox::new();
+    stale_install(&sandbox);
+    sandbox.migrate();
+    ["first", "second", "third"].iter().for_each(|text| say(&sandbox, text));
+    spoil(&sandbox, "second");
+    let report = sandbox.run(&["verify", "--json"]).exits(1).json();
+    assert_eq!(report["stores"][0]["problems"][0]["sessions"], json!(["agent:main:main"]));
+    assert_eq!(holders(&sandbox.export(), "tulip"), ["s-chat.jsonl"]);
+
+    let repair = sandbox.ok(&["verify", "--repair", "--json"]).json()["stores"][0]["repair"].take();
+    assert_eq!(repair["incomplete"], json!(["agent:main:main"]));
+    assert!(
+        repair["setAside"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|path| fs::exists(path.as_str().unwrap()).unwrap())
+    );
+    say(&sandbox, "fourth");
+    let files = sandbox.export();
+    assert_eq!(
+        ["hello", "first", "econd", "third", "fourth"].map(|text| holders(&files, text).len()),
+        [1, 1, 0, 1, 1]
+    );
+    sandbox.ok(&["verify"]);
+}
+
+#[test]
+fn lines_that_are_lost_in_the_store_come_back_from_the_source() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s-main", 0, &["hello"]);
+    sandbox.migrate();
+    let before = sandbox.export();
+    spoil(&sandbox, "s-main.jsonl");
+    sandbox.ok(&["verify", "--repair"]);
+    assert_eq!(sandbox.export(), before);
+}
+
+#[test]
+fn without_the_database_every_transcript_comes_back_under_its_key_and_nothing_purged_does() {
+    let ruins: [fn(&std::path::Path); 3] = [
+        |path| fs::remove_file(path).unwrap(),
+        |path| fs::write(path, "").unwrap(),
+        |path| fs::write(path, noise(1, 100_000)).unwrap(),
+    ];
+    for (ruin, has_source) in ruins.into_iter().flat_map(|ruin| [(ruin, true), (ruin, false)]) {
+        let sandbox = Sandbox::new();
+        stale_install(&sandbox);
+        sandbox.session("slack:group:1", "s-group", 0, &["before the reset"]);
+        sandbox.edit_index(|rows| rows["agent:main:main"]["label"] = "Home".into());
+        sandbox.migrate();
+        say(&sandbox, "only in the store");
+        sandbox.ok(&["sessions", "compact", "slack:group:1", "--max-lines", "1"]);
+        sandbox.ok(&["sessions", "purge", CHAT, "--yes"]);
+        if !has_source {
+            fs::remove_dir_all(sandbox.path(SESSIONS)).unwrap();
+            sandbox.ok(&["sessions", "delete", "hook:a", "--yes"]);
+        }
+        let transcripts = || {
+            Vec::from_iter(
+                sandbox
+                    .export()
+                    .into_iter()
+                    .filter(|(name, _)| name != "sessions.json")
+                    .map(|(name, bytes)| (name, String::from_utf8(bytes).unwrap())),
+            )
+        };
+        let (before, keys) = (transcripts(), std::collections::BTreeSet::from_iter(sandbox.keys()));
+
+        ruin(&sandbox.path(STORE).join("sessions.redb"));
+        assert_eq!(
+            sandbox.run(&["sessions", "--json"]).exits(1).json()["error"]["type"],
+            "damaged"
+        );
+        sandbox.ok(&["verify", "--repair"]);
+        assert_eq!(
+            (transcripts(), sandbox.keys().into_iter().collect()),
+            (before, keys),
+            "with a source: {has_source}"
+        );
+        assert_eq!(holders(&sandbox.export(), "Home").len(), usize::from(has_source));
+        if !has_source {
+            sandbox.ok(&["sessions", "restore", "hook:a"]);
+            assert_eq!(holders(&sandbox.export(), "ping"), ["s-hook.jsonl"]);
+        }
+    }
+}
+
+#[test]
+fn a_backup_beside_a_writer_is_one_commit_and_opens_with_store() {
+    let sandbox = Sandbox::new();
+    let (store, name, written) =
+        (Store::create(sandbox.path(STORE)).unwrap(), LogName::for_session("s"), AtomicU64::new(0));
+    let write = || {
+        let name = name.clone();
+        let lines = store.write(move |txn| {
+            let lines = txn
+                .session("k", clawstore::session::Detail::Brief)?
+                .and_then(|session| session.updated_at_ms())
+                .unwrap_or(0)
+                + 1;
+            (lines == 1).then(|| txn.create_log(&name, "k", "s", 0)).transpose()?;
+            txn.append(&name, b"{}\n", 0)?;
+            txn.put_session(&Session::new(
+                "k",
+                Row::parse(json!({"updatedAt": lines}).to_string().as_bytes())?,
+            ))
+            .map(|()| lines)
+        });
+        written.store(lines.unwrap() as u64, Ordering::SeqCst);
+    };
+    write();
+    std::thread::scope(|scope| {
+        let backups = scope.spawn(|| {
+            for dir in ["one", "two", "three"] {
+                let acknowledged = written.load(Ordering::SeqCst);
+                sandbox.ok(&["backup", dir]);
+                let lines = sandbox.ok(&["sessions", "--store", dir, "--json"]).json()["sessions"]
+                    [0]["updatedAt"]
+                    .as_u64()
+                    .unwrap();
+                assert!(lines >= acknowledged);
+                assert_eq!(
+                    Store::open(sandbox.path(dir))
+                        .unwrap()
+                        .snapshot()
+                        .unwrap()
+                        .last_records(&name, usize::MAX)
+                        .unwrap()
+                        .len() as u64,
+                    lines
+                );
+            }
+        });
+        while !backups.is_finished() {
+            write();
+        }
+    });
+    assert!(sandbox.run(&["backup", "one"]).exits(1).stderr.contains("not empty"));
+}
+
+#[test]
+fn a_backup_of_damage_or_of_nothing_fails() {
+    let sandbox = Sandbox::new();
+    stale_install(&sandbox);
+    assert!(sandbox.run(&["backup", "early"]).exits(1).stderr.contains("doctor --fix"));
+    sandbox.migrate();
+    sandbox.ok(&["backup", "all", "--all-agents"]);
+    assert_eq!(
+        sandbox.ok(&["sessions", "--store", "all/agents/main/clawstore", "--json"]).json()["count"],
+        3
+    );
+    spoil(&sandbox, "s-main.jsonl");
+    assert!(sandbox.run(&["backup", "late"]).exits(1).stdout.contains("affects agent:main:main"));
+}

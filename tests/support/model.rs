@@ -1,0 +1,338 @@
+//! A store beside a plain model of it. Any bytes make a sequence of operations.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+use std::path::Path;
+use std::sync::Arc;
+
+use clawstore::openclaw::Install;
+use clawstore::ops::ingest::{Body, Event, Ingest, Message};
+use clawstore::ops::{CleanupOptions, Intent, Restore, Scope, Selection, Target, trim};
+use clawstore::policy::Action;
+use clawstore::session::clock::DAY_MS;
+use clawstore::session::{Entry, LogName, Query, Sessions};
+use clawstore::store::Removal;
+
+use crate::sim_disk::{Fate, SimDisk};
+
+const KEYS: [&str; 7] =
+    ["main", "slack:group:1", "hook:a", "hook:b", "cron:c", "telegram:direct:1", "explicit:x"];
+const MAX_ENTRIES: usize = 4;
+const PRUNE_AFTER_MS: i64 = 30 * DAY_MS;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Op {
+    Say { key: String, padding: usize },
+    Reset(String),
+    Pin(String),
+    Trim { key: String, lines: u64 },
+    Delete(String),
+    Restore(String),
+    Purge(String),
+    Cleanup,
+    Wait { days: i64 },
+    Reclaim,
+    Repair,
+    PowerCut(u8),
+}
+
+pub fn ops_from(bytes: &[u8]) -> Vec<Op> {
+    let op = |&[kind, number]: &[u8; 2]| {
+        let key = format!("agent:main:{}", KEYS[usize::from(number) % KEYS.len()]);
+        match kind % 24 {
+            0..=9 => Op::Say { key, padding: if kind > 230 { 20_000 } else { usize::from(kind) } },
+            10 | 11 => Op::Reset(key),
+            12 => Op::Pin(key),
+            13 => Op::Trim { key, lines: 1 + u64::from(number) % 3 },
+            14 => Op::Delete(key),
+            15 | 16 => Op::Restore(key),
+            17 => Op::Purge(key),
+            18 | 19 => Op::Cleanup,
+            20 => Op::Wait { days: i64::from(number % 40) },
+            21 => Op::Reclaim,
+            22 => Op::Repair,
+            _ => Op::PowerCut(number),
+        }
+    };
+    bytes.as_chunks().0.iter().map(op).collect()
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Chat {
+    updated_ms: i64,
+    interacted_ms: i64,
+    pinned: bool,
+    said: Vec<String>,
+    earlier: Vec<Vec<String>>,
+}
+
+#[derive(Default)]
+struct Model {
+    live: BTreeMap<String, Chat>,
+    /// Each with the time of its removal, oldest first.
+    trash: Vec<(String, Chat, i64)>,
+}
+
+impl Model {
+    fn listing(&self) -> Vec<(&String, &Chat)> {
+        let mut chats = Vec::from_iter(&self.live);
+        chats.sort_by_key(|(key, chat)| (-chat.updated_ms, *key));
+        chats
+    }
+
+    fn plan(&self, now_ms: i64) -> Vec<(String, Action)> {
+        let is_durable = |key: &str| key.ends_with(":main") || key.contains(":group:");
+        let mut plan = Vec::new();
+        for (key, chat) in
+            self.listing().into_iter().rev().filter(|(key, chat)| !chat.pinned && !is_durable(key))
+        {
+            if chat.updated_ms < now_ms - PRUNE_AFTER_MS {
+                plan.push((key.clone(), Action::PruneStale));
+            } else if self.live.len() - plan.len() > MAX_ENTRIES {
+                plan.push((key.clone(), Action::CapOverflow));
+            }
+        }
+        plan
+    }
+
+    fn remove(&mut self, key: &str, now_ms: i64) -> bool {
+        self.live.remove(key).map(|chat| self.trash.push((key.to_owned(), chat, now_ms))).is_some()
+    }
+}
+
+struct Pair {
+    model: Model,
+    install: Arc<Install>,
+    disk: SimDisk,
+    now_ms: i64,
+}
+
+/// Panics at the first difference. Only the configuration is written to `state_dir`.
+pub fn check(ops: &[Op], state_dir: &Path) {
+    std::fs::write(
+        state_dir.join("openclaw.json"),
+        format!("{{session: {{maintenance: {{maxEntries: {MAX_ENTRIES}}}}}}}"),
+    )
+    .unwrap();
+    let install = Arc::new(Install::at(state_dir).unwrap());
+    let mut pair = Pair {
+        model: Model::default(),
+        install,
+        disk: SimDisk::new(state_dir),
+        now_ms: 1_000 * DAY_MS,
+    };
+    pair.target().owned_store().unwrap();
+    for op in ops {
+        // Time sometimes stands still, so that there are ties.
+        pair.now_ms += i64::from(!matches!(op, Op::Say { padding, .. } if padding % 2 == 0));
+        pair.apply(op);
+        pair.compare();
+    }
+    assert_eq!(pair.target().verify().unwrap().unwrap().problems, []);
+}
+
+impl Pair {
+    fn target(&self) -> Target {
+        Target::select(
+            &self.install,
+            &Selection::Default,
+            Intent::Change,
+            &self.disk.options(),
+            &Default::default(),
+        )
+        .unwrap()
+        .remove(0)
+    }
+
+    fn record(&mut self, key: &str, body: Body) -> &mut Chat {
+        let ingest = Ingest::open_with(
+            &self.install,
+            &Selection::Default,
+            &self.disk.options(),
+            &Default::default(),
+        )
+        .unwrap();
+        ingest.record(Event { at_ms: Some(self.now_ms), ..Event::new(key, body) }).unwrap();
+        let chat = self.model.live.entry(key.to_owned()).or_default();
+        (chat.updated_ms, chat.interacted_ms) = (self.now_ms, self.now_ms);
+        chat
+    }
+
+    fn apply(&mut self, op: &Op) {
+        let (target, now_ms) = (self.target(), self.now_ms);
+        let (store, run) = (|| target.owned_store().unwrap(), Removal::new("test", now_ms));
+        match op {
+            Op::Say { key, padding } => {
+                let text = format!("{now_ms} {}{}", self.disk.steps(), "x".repeat(*padding));
+                self.record(key, Message::new(text.as_str()).into()).said.push(text);
+            }
+            Op::Reset(key) if self.model.live.contains_key(key) => {
+                let chat = self.record(key, Body::Reset);
+                chat.earlier.push(std::mem::take(&mut chat.said));
+            }
+            Op::Pin(key) if let Some(chat) = self.model.live.get_mut(key) => {
+                chat.pinned ^= true;
+                let (key, pinned_at) = (key.clone(), chat.pinned.then_some(now_ms));
+                let pin = move |txn: &mut clawstore::store::Transaction<'_>| {
+                    let mut session =
+                        txn.session(&key, clawstore::session::Detail::Brief)?.unwrap();
+                    session.row.set("pinnedAt", pinned_at);
+                    txn.put_session(&session)
+                };
+                store().write(pin).unwrap();
+            }
+            Op::Reset(_) | Op::Pin(_) => {}
+            Op::Trim { key, lines } => {
+                let outcome = trim(&store(), key, NonZeroU64::new(*lines).unwrap(), now_ms);
+                assert_eq!(outcome.is_ok(), self.model.live.contains_key(key), "{outcome:?}");
+                if let Some(chat) =
+                    self.model.live.get_mut(key).filter(|chat| chat.said.len() as u64 >= *lines)
+                {
+                    chat.earlier.push(chat.said.clone());
+                    chat.said.drain(..chat.said.len() + 1 - *lines as usize);
+                    chat.updated_ms = now_ms;
+                }
+            }
+            Op::Delete(key) => {
+                let outcome = target
+                    .plan_delete(std::slice::from_ref(key), now_ms)
+                    .and_then(|plan| target.apply_cleanup(&plan, &run));
+                assert_eq!(outcome.is_ok(), self.model.remove(key, now_ms), "{outcome:?}");
+            }
+            Op::Restore(key) => {
+                let outcome = target
+                    .restore(&Restore::Named { names: vec![key.clone()], new_key: None }, now_ms);
+                let latest = self
+                    .model
+                    .trash
+                    .iter()
+                    .rposition(|(removed, ..)| removed == key)
+                    .filter(|_| !self.model.live.contains_key(key));
+                assert_eq!(outcome.is_ok(), latest.is_some(), "{outcome:?}");
+                self.model
+                    .live
+                    .extend(latest.map(|index| (key.clone(), self.model.trash.remove(index).1)));
+            }
+            Op::Purge(key) => {
+                let in_trash =
+                    self.model.trash.extract_if(.., |(removed, ..)| removed == key).count() > 0;
+                let outcome = target.purge(std::slice::from_ref(key));
+                assert_eq!(
+                    outcome.is_ok(),
+                    self.model.live.remove(key).is_some() || in_trash,
+                    "{outcome:?}"
+                );
+            }
+            Op::Cleanup => {
+                let plan = target
+                    .plan_cleanup(&CleanupOptions { enforce: true, ..Default::default() }, now_ms)
+                    .unwrap();
+                let expected = self.model.plan(now_ms);
+                assert_eq!(
+                    Vec::from_iter(plan.removed.iter().map(|row| (row.key.clone(), row.action))),
+                    expected
+                );
+                target.apply_cleanup(&plan, &run).unwrap();
+                let expires = |key: &str| key.contains(":hook:") || key.contains(":cron:");
+                self.model.trash.retain(|(key, _, removed_ms)| {
+                    !expires(key) || removed_ms + PRUNE_AFTER_MS >= now_ms
+                });
+                expected.iter().for_each(|(key, _)| _ = self.model.remove(key, now_ms));
+            }
+            Op::Wait { days } => self.now_ms += days * DAY_MS,
+            Op::Reclaim => _ = store().reclaim().unwrap(),
+            Op::Repair => _ = target.repair_store().unwrap(),
+            Op::PowerCut(seed) => {
+                self.disk =
+                    self.disk.after_power_cut(self.disk.steps(), Fate::Mixed((*seed).into()))
+            }
+        }
+    }
+
+    fn compare(&self) {
+        let (target, listing) = (self.target(), self.model.listing());
+        let trash = Vec::from_iter(
+            target
+                .trash()
+                .unwrap()
+                .into_iter()
+                .map(|entry| (entry.session.unwrap().key, entry.removal.at_ms)),
+        );
+        assert_eq!(
+            trash,
+            Vec::from_iter(self.model.trash.iter().map(|(key, _, at_ms)| (key.clone(), *at_ms)))
+        );
+        let compare = |view: &clawstore::ops::View| {
+            let pivot_ms = listing.get(listing.len() / 2).map(|(_, chat)| chat.interacted_ms);
+            let page = Query { offset: 1, limit: Some(2), ..Query::default() };
+            for query in [
+                Query::default(),
+                page,
+                Query { updated_since_ms: pivot_ms, ..page },
+                Query { interacted_since_ms: pivot_ms, ..page },
+                Query { interacted_before_ms: pivot_ms, ..Query::default() },
+            ] {
+                let admits = |chat: &Chat| {
+                    Some(chat.updated_ms) >= query.updated_since_ms
+                        && Some(chat.interacted_ms) >= query.interacted_since_ms
+                        && query.interacted_before_ms.is_none_or(|at_ms| chat.interacted_ms < at_ms)
+                };
+                let matches = Vec::from_iter(
+                    listing
+                        .iter()
+                        .filter(|(_, chat)| admits(chat))
+                        .map(|(key, chat)| ((*key).clone(), Some(chat.updated_ms))),
+                );
+                let found = view.list(&query)?;
+                assert_eq!(found.total_count, matches.len() as u64, "{query:?}");
+                let rows = Vec::from_iter(
+                    found
+                        .sessions
+                        .iter()
+                        .map(|session| (session.key.clone(), session.updated_at_ms())),
+                );
+                assert_eq!(
+                    rows,
+                    Vec::from_iter(matches.into_iter().take(query.depth()).skip(query.offset)),
+                    "{query:?}"
+                );
+            }
+            for session in view.list(&Query::default())?.sessions {
+                assert_eq!(
+                    session.transcript.map(|name| said(&**view, &name)).unwrap_or_default(),
+                    self.model.live[&session.key].said
+                );
+            }
+            let live = self.model.live.iter().map(|(key, chat)| (key, chat, false));
+            let chats = live.chain(self.model.trash.iter().map(|(key, chat, _)| (key, chat, true)));
+            let expected = chats.flat_map(|(key, chat, trashed)| {
+                chat.earlier
+                    .iter()
+                    .chain([&chat.said])
+                    .map(move |said| (Some(key.clone()), trashed, said.clone()))
+            });
+            let found = view
+                .logs()?
+                .into_iter()
+                .map(|log| (log.key, log.trashed, said(&**view, &log.name)));
+            assert_eq!(sorted_generations(found), sorted_generations(expected));
+            Ok(())
+        };
+        target.read(Scope::Everything, compare).unwrap();
+    }
+}
+
+fn said(sessions: &dyn Sessions, name: &LogName) -> Vec<String> {
+    let records = sessions.last_records(name, usize::MAX).unwrap();
+    let entries =
+        records.iter().map(|record| Entry::of(clawstore::session::Json::parse(record).unwrap()));
+    entries.filter(|entry| entry.message().is_some()).map(|entry| entry.text()).collect()
+}
+
+type Generation = (Option<String>, bool, Vec<String>);
+
+fn sorted_generations(generations: impl Iterator<Item = Generation>) -> Vec<Generation> {
+    let mut generations = Vec::from_iter(generations.filter(|(.., said)| !said.is_empty()));
+    generations.sort();
+    generations
+}
