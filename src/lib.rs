@@ -1,7 +1,5 @@
 //! An embedded store for OpenClaw's chat sessions.
 
-#![allow(dead_code)]
-
 mod error;
 pub mod gateway;
 mod net;

@@ -17,7 +17,6 @@ pub struct Bench {
 #[derive(Clone, Copy)]
 pub enum Target {
     AtMost(f64),
-    #[allow(dead_code)]
     AtLeast(f64),
     None,
 }
