@@ -30,7 +30,7 @@ fn random_ops(seed: u64) -> Vec<Op> {
 #[test]
 fn the_store_agrees_with_the_model() {
     let seeds = crate::seeds(12);
-    for seed in seeds.clone().filter(|&seed| fails(&random_ops(seed))) {
+    if let Some(seed) = seeds.clone().find(|&seed| fails(&random_ops(seed))) {
         panic!(
             "CLAWSTORE_TEST_SEED={seed} fails, and so does {:#?}",
             shrink(random_ops(seed), fails)
