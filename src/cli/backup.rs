@@ -2,22 +2,24 @@
 
 use std::path::PathBuf;
 
+use clawstore::Error;
 use clawstore::ops::{Intent, Selection, Target};
 
 use super::args::Selector;
 use super::context::Context;
-use super::failure::Outcome;
-use super::output;
+use super::failure::{Failure, Outcome};
 use super::verify::{self, Checked};
 
-/// Copy a store while it is in use, and verify the copy
+/// Copy the stores while they are in use, and verify the copies
 ///
-/// DIR becomes a store that opens with --store DIR. With --all-agents it becomes a state
-/// directory, with each store in agents/<id>/clawstore.
+/// DIR becomes the default or the chosen agent's store, which opens with --store DIR. Unless one is
+/// chosen, the other agents' go to DIR/agents/ID/clawstore. With --all-agents all go there, which
+/// makes DIR a state directory.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  clawstore backup ~/backups/monday\n  clawstore sessions --store ~/backups/monday"
-)]
+#[command(after_help = "\
+Examples:
+  clawstore backup ~/backups/monday
+  clawstore sessions --store ~/backups/monday")]
 pub struct Args {
     /// A new or empty directory
     dir: PathBuf,
@@ -26,33 +28,38 @@ pub struct Args {
 }
 
 pub fn run(context: &mut Context, args: &Args) -> Outcome {
-    let selection = args.selector.configured()?;
-    let mut with_store = context.targets(&args.selector.everything()?, Intent::Read)?;
-    with_store.retain(|target| target.store_dir().exists());
-    let targets = match selection {
-        Selection::Configured if !with_store.is_empty() => with_store.clone(),
-        Selection::Default => context.targets(&selection, Intent::Read)?,
-        _ => context.targets(&args.selector.everything()?, Intent::Read)?,
+    if args.dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        let reason = format!("{} is not empty", args.dir.display());
+        return Err(refused(reason, "back up to a new or empty directory"));
+    }
+    let at_top = match args.selector.for_reading()? {
+        Selection::Everything => None,
+        one => context.targets(&one, Intent::Read)?.pop(),
     };
+    let is_at_top =
+        |target: &Target| at_top.as_ref().is_some_and(|top| top.store_dir() == target.store_dir());
+    let mut targets = context.targets(&args.selector.everything()?, Intent::Read)?;
+    // That one first, while DIR is still empty.
+    targets.sort_by_key(|target| !is_at_top(target));
+
     let copy = |target: &Target| {
-        let path = if args.selector.all_agents {
-            args.dir.join("agents").join(target.agent_id()).join("clawstore")
-        } else {
-            args.dir.clone()
+        let path = match is_at_top(target) {
+            true => args.dir.clone(),
+            false => args.dir.join("agents").join(target.agent_id()).join("clawstore"),
         };
-        Ok(Checked {
-            agent_id: target.agent_id().to_owned(),
-            found: Some(target.backup(&path)?),
-            path,
-            repair: None,
-        })
+        let (agent_id, found) = (target.agent_id().to_owned(), target.backup(&path)?);
+        Ok(Checked { agent_id, path, found, repair: None })
     };
     let copies: Vec<_> = targets.iter().map(copy).collect::<Outcome<_>>()?;
-    if with_store
-        .iter()
-        .any(|other| targets.iter().all(|target| target.store_dir() != other.store_dir()))
-    {
-        output::to_stderr("note: other agents have stores too; --all-agents backs up all of them");
+    if copies.iter().all(|copy| copy.found.is_none()) {
+        return Err(refused(
+            "there is no migrated store to back up".into(),
+            "run `clawstore doctor --fix` first, or copy OpenClaw's data with `clawstore export`",
+        ));
     }
     verify::report(context, &copies)
+}
+
+fn refused(reason: String, way_forward: &str) -> Failure {
+    Error::Refused { reason, way_forward: way_forward.into() }.into()
 }

@@ -38,17 +38,11 @@ impl Target {
     }
 
     /// Catches up, and then [backs the store up](crate::store::Store::backup). If the copy is not
-    /// sound, which means that the store is not, the result has the problems.
-    pub fn backup(&self, dir: &Path) -> Result<Verification> {
+    /// sound, which means that the store is not, the result has the problems. `None` if the
+    /// sessions have not been migrated.
+    pub fn backup(&self, dir: &Path) -> Result<Option<Verification>> {
         let is_in_charge =
             self.read(Scope::Everything, |view| Ok(matches!(view, View::Store(_))))?;
-        let refused = || {
-            let reason = format!("agent {} has no migrated store to back up", self.agent_id());
-            Error::refused(
-                reason,
-                "run `clawstore doctor --fix` first, or copy OpenClaw's data with `clawstore export`",
-            )
-        };
-        self.store()?.filter(|_| is_in_charge).ok_or_else(refused)?.backup(dir)
+        self.store()?.filter(|_| is_in_charge).map(|store| store.backup(dir)).transpose()
     }
 }

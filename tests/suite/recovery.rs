@@ -193,3 +193,18 @@ fn a_backup_of_damage_or_of_nothing_fails() {
     spoil(&sandbox, "s-main.jsonl");
     assert!(sandbox.run(&["backup", "late"]).exits(1).stdout.contains("affects agent:main:main"));
 }
+
+#[test]
+fn a_backup_misses_no_agent_unless_one_is_chosen() {
+    let sandbox = Sandbox::new();
+    stale_install(&sandbox);
+    let rows = json!({"agent:aside:main": {"updatedAt": 1}});
+    sandbox.write(".openclaw/agents/aside/sessions/sessions.json", rows.to_string());
+    sandbox.migrate();
+    let count = |dir| sandbox.ok(&["sessions", "--store", dir, "--json"]).json()["count"].take();
+    sandbox.ok(&["backup", "both"]);
+    assert_eq!(["both", "both/agents/aside/clawstore"].map(count), [3, 1]);
+    sandbox.ok(&["backup", "one", "--agent", "aside"]);
+    assert_eq!(count("one"), 1);
+    assert!(!sandbox.path("one/agents").exists());
+}
