@@ -6,7 +6,10 @@ use clap::{Args, Parser, Subcommand};
 use clawstore::ops::Selection;
 
 use super::failure::{Failure, Outcome};
-use super::{demo, doctor, export, sessions, verify};
+use super::{
+    backup, completions, demo, doctor, export, gateway, ingest, man, route, security, sessions,
+    status, verify,
+};
 
 /// Inspect, migrate and clean OpenClaw's chat sessions
 #[derive(Parser)]
@@ -14,9 +17,9 @@ use super::{demo, doctor, export, sessions, verify};
     version,
     after_help = "\
 Examples:
-  clawstore demo           Try it on a sample install
-  clawstore sessions       List the newest sessions
-  clawstore doctor --fix   Migrate every agent into a store
+  clawstore demo           # try it on a sample install
+  clawstore sessions       # list the newest sessions
+  clawstore doctor --fix   # migrate every agent into a store
 
 Exit codes: 0 done, 1 failed, 2 bad usage, 3 answered but met unreadable data, 4 busy"
 )]
@@ -53,13 +56,15 @@ pub enum Command {
     Doctor(doctor::Args),
     Export(export::Args),
     Verify(verify::Args),
-    Backup(super::backup::Args),
-    Gateway(super::gateway::Args),
-    Status(super::status::Args),
-    Security(super::security::Args),
-    Route(super::route::Args),
-    Ingest(super::ingest::Args),
+    Backup(backup::Args),
+    Status(status::Args),
+    Security(security::Args),
+    Route(route::Args),
+    Ingest(ingest::Args),
+    Gateway(gateway::Args),
     Demo(demo::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 #[derive(Args, Default)]

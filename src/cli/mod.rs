@@ -2,6 +2,7 @@
 
 mod args;
 mod backup;
+mod completions;
 mod confirm;
 mod context;
 mod demo;
@@ -12,8 +13,11 @@ mod format;
 mod gateway;
 mod ingest;
 mod lines;
+mod man;
 mod output;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod route;
 mod security;
 mod sessions;
@@ -62,5 +66,7 @@ fn dispatch(context: &mut Context, command: Command) -> Outcome {
         Command::Route(args) => route::run(context, &args),
         Command::Ingest(args) => ingest::run(context, &args),
         Command::Demo(args) => demo::run(context, &args),
+        Command::Completions(args) => completions::run(context, &args),
+        Command::Man(args) => man::run(context, &args),
     }
 }

@@ -23,12 +23,14 @@ mod cleanup;
 mod cleanup_property;
 mod compaction;
 mod config;
+mod format;
 mod gateway;
 mod ingest;
 mod inspection;
 #[cfg(target_os = "linux")]
 mod limits;
 mod listing;
+mod manual;
 mod migration;
 mod modelling;
 mod power_cuts;
