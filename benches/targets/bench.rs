@@ -8,41 +8,71 @@ use std::time::Instant;
 use crate::corpus;
 
 pub const MB: f64 = 1e6;
+pub const FIX: &[&str] = &["doctor", "--fix"];
+pub const LIST: &[&str] = &["sessions", "--json"];
+pub const PREVIEW: &[&str] = &["sessions", "cleanup", "--dry-run", "--json"];
 
 pub struct Bench {
     scratch: tempfile::TempDir,
 }
 
-/// What a figure has to be.
+/// What a figure, or its ratio to another, has to be.
 #[derive(Clone, Copy)]
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    /// The other figure over ours, at least.
+    TimesFaster(f64),
     None,
+}
+
+impl Target {
+    fn judge(self, result: f64) -> String {
+        let verdict = |met: bool| if met { "met" } else { "**missed**" };
+        match self {
+            Self::AtMost(limit) => format!("≤ {limit}, {}", verdict(result <= limit)),
+            Self::AtLeast(limit) | Self::TimesFaster(limit) => {
+                format!("≥ {limit}, {}", verdict(result >= limit))
+            }
+            Self::None => String::new(),
+        }
+    }
+}
+
+fn three_digits(number: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0].iter().filter(|&&bound| number.abs() < bound).count();
+    format!("{number:.*}", if number.fract() == 0.0 { 0 } else { decimals })
 }
 
 impl Bench {
     pub fn new() -> Self {
-        println!("| Measure | Result | Target | From |\n|---|---|---|---|");
+        println!("| Measure | clawstore | Compared with | Ratio | Target |\n|---|---|---|---|---|");
         Self { scratch: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
     }
 
-    /// Prints one line. `from` gives the figures that `result` was made of.
-    pub fn report(&mut self, measure: &str, result: f64, target: Target, from: impl AsRef<str>) {
-        let verdict = |met: bool| if met { "met" } else { "MISSED" };
-        let target = match target {
-            Target::AtMost(limit) => format!("at most {limit}: {}", verdict(result <= limit)),
-            Target::AtLeast(limit) => format!("at least {limit}: {}", verdict(result >= limit)),
-            Target::None => String::new(),
+    /// Prints a line with a figure that stands alone.
+    pub fn figure(&self, measure: &str, ours: f64, unit: &str, target: Target) {
+        println!("| {measure} | {} {unit} | | | {} |", three_digits(ours), target.judge(ours));
+    }
+
+    /// Prints a line with our figure, another that has a name, and their ratio.
+    pub fn compare(
+        &self,
+        measure: &str,
+        ours: f64,
+        (name, other): (&str, f64),
+        unit: &str,
+        target: Target,
+    ) {
+        let (ratio, sense) = match target {
+            Target::TimesFaster(_) => (other / ours, " times faster"),
+            _ => (ours / other, ""),
         };
-        let decimals = if result < 1.0 {
-            3
-        } else if result < 100.0 {
-            2
-        } else {
-            0
-        };
-        println!("| {measure} | {result:.decimals$} | {target} | {} |", from.as_ref());
+        let [ours, other, shown] = [ours, other, ratio].map(three_digits);
+        let verdict = target.judge(ratio);
+        println!(
+            "| {measure} | {ours} {unit} | {name}: {other} {unit} | {shown}{sense} | {verdict} |"
+        );
     }
 
     /// A new state directory with nothing in it.
@@ -59,7 +89,7 @@ impl Bench {
 
     pub fn migrated(&self, profile: &str) -> Install {
         let install = self.legacy(profile);
-        install.run(&["doctor", "--fix"]);
+        install.run(FIX);
         install
     }
 }
@@ -101,24 +131,36 @@ impl Install {
         time_ms(&mut self.command(args))
     }
 
-    /// One run's peak resident memory, from GNU `time`.
     pub fn peak_mb(&self, args: &[&str]) -> f64 {
-        let inner = self.command(args);
-        let mut command = Command::new("/usr/bin/time");
-        command
-            .args(["-f", "%M"])
-            .arg(inner.get_program())
-            .args(args)
-            .env_clear()
-            .stdout(Stdio::null());
-        let output = command
-            .envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))))
-            .output()
-            .expect("GNU time");
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{args:?}: {stderr}");
-        stderr.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 / MB
+        ms_and_peak_mb(&self.command(args)).1
     }
+
+    /// Deletes the store, so that the next migration starts from nothing.
+    pub fn unmigrated(&self) -> &Self {
+        if self.store_dir().exists() {
+            fs::remove_dir_all(self.store_dir()).unwrap();
+        }
+        self
+    }
+
+    pub fn read_index(&self) -> serde_json::Value {
+        serde_json::from_slice(&fs::read(self.sessions_dir().join("sessions.json")).unwrap())
+            .unwrap()
+    }
+}
+
+/// One run under GNU `time`, which adds a millisecond. The memory is the resident peak.
+pub fn ms_and_peak_mb(inner: &Command) -> (f64, f64) {
+    let mut command = Command::new("/usr/bin/time");
+    command.args(["-f", "%M"]).arg(inner.get_program()).args(inner.get_args());
+    command.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.current_dir(inner.get_current_dir().unwrap_or(Path::new(".")));
+    let started = Instant::now();
+    let output = command.stdout(Stdio::null()).output().expect("GNU time");
+    let (ms, stderr) =
+        (started.elapsed().as_secs_f64() * 1e3, String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{inner:?}: {stderr}");
+    (ms, stderr.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 / MB)
 }
 
 /// From the start of the process to its exit, which must be a success.

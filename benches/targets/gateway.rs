@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::Path;
 use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::bench::Target::{self, AtLeast, AtMost};
-use crate::bench::{Bench, copy_tree, files_under, medians};
-use crate::corpus;
-use crate::served::{Peer, RUN, Served, Wire};
+use crate::bench::Target::{self, AtMost};
+use crate::bench::{Bench, files_under, medians};
+use crate::served::{RUN, Served, Wire};
 
 const CLIENTS: usize = 64;
 const EVENTS_EACH: usize = 200;
@@ -18,13 +16,13 @@ const EVENTS_EACH: usize = 200;
 const SESSIONS: usize = 16;
 const RESEND_EVERY: usize = 10;
 
-pub fn run(bench: &mut Bench) {
+pub fn run(bench: &Bench) {
     listing(bench);
     writers(bench);
 }
 
 /// From the request to the last byte of a page of 100.
-fn list_ms(wire: &mut Wire) -> f64 {
+pub fn list_ms(wire: &mut Wire) -> f64 {
     let started = Instant::now();
     wire.send("sessions.list", json!({"limit": 100})).unwrap();
     let text = wire.receive_text().unwrap();
@@ -33,44 +31,15 @@ fn list_ms(wire: &mut Wire) -> f64 {
     elapsed_ms
 }
 
-fn listing(bench: &mut Bench) {
-    let (large, home) = (bench.migrated("large"), bench.empty());
+fn listing(bench: &Bench) {
+    let large = bench.migrated("large");
     let server = Served::ours(&mut large.command(RUN));
-    let Some(peer) = Peer::named(home.state_dir()) else {
-        let mut wire = Wire::admin(server.port);
-        let [ms] = medians(101, [&mut || list_ms(&mut wire)]);
-        return bench.report(
-            "`sessions.list` in ms, `large`",
-            ms,
-            Target::None,
-            "no peer is named",
-        );
-    };
-
-    // OpenClaw takes many minutes to import `large`, so a state directory that has it can be given.
-    let (state_dir, imported) =
-        (home.state_dir().join(".openclaw"), std::env::var_os("CLAWSTORE_BENCH_PEER_STATE"));
-    copy_tree(imported.as_ref().map_or(&corpus::state_dir("large"), Path::new), &state_dir);
-    let mut config = json!({"session": {"maintenance": {"mode": "warn"}}});
-    let port = Peer::declare_gateway(&mut config);
-    fs::write(state_dir.join("openclaw.json"), config.to_string()).unwrap();
-    if imported.is_none() {
-        peer.import();
-    }
-    let _gateway = Served::theirs(&peer, port);
-    let (mut ours, mut theirs) = (Wire::admin(server.port), Wire::admin(port));
-    let totals = [&mut ours, &mut theirs]
-        .map(|wire| wire.ok("sessions.list", json!({}))["totalCount"].take());
-    let [ours, theirs] = medians(101, [&mut || list_ms(&mut ours), &mut || list_ms(&mut theirs)]);
-    bench.report(
-        "`sessions.list` time, OpenClaw's Gateway over ours, `large`",
-        theirs / ours,
-        AtLeast(20.0),
-        format!("{theirs:.1} ms, {ours:.2} ms, of {} and {} rows", totals[1], totals[0]),
-    );
+    let mut wire = Wire::admin(server.port);
+    let [ms] = medians(101, [&mut || list_ms(&mut wire)]);
+    bench.figure("`sessions.list` over an open connection, `large`", ms, "ms", Target::None);
 }
 
-fn writers(bench: &mut Bench) {
+fn writers(bench: &Bench) {
     let install = bench.empty();
     let mut server = Served::ours(&mut install.command(RUN));
     let wires = Vec::from_iter((0..CLIENTS).map(|_| Wire::admin(server.port)));
@@ -110,10 +79,11 @@ fn writers(bench: &mut Bench) {
         CLIENTS * EVENTS_EACH - times_stored.len(),
         times_stored.values().filter(|&&times| times > 1).count(),
     );
-    bench.report(
-        &format!("Events lost or repeated, {CLIENTS} writing clients"),
-        (lost + repeated) as f64,
-        AtMost(0.0),
-        format!("{} events of 1 KB, {per_second:.0} a second", CLIENTS * EVENTS_EACH),
+    bench.figure(
+        &format!("1 KB events from {CLIENTS} clients of the server"),
+        per_second,
+        "a second",
+        Target::None,
     );
+    bench.figure("of which lost or repeated", (lost + repeated) as f64, "events", AtMost(0.0));
 }

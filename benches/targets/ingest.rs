@@ -15,7 +15,7 @@ const PIPED: usize = 20_000;
 /// SQLite's rate does not change with the count, and each message costs it a sync.
 const PIPED_TO_SQLITE: usize = 2_000;
 
-pub fn run(bench: &mut Bench) {
+pub fn run(bench: &Bench) {
     let mut random = Rng::with_seed(5);
     for sessions in [1, 500] {
         let lines: Vec<String> = (0..PIPED)
@@ -33,9 +33,8 @@ pub fn run(bench: &mut Bench) {
                         .sum::<f64>()
             }],
         );
-        let measure =
-            format!("Piped `ingest` of 1 KB messages over SQLite's rate, {sessions} session(s)");
-        bench.report(&measure, ours / theirs, AtLeast(5.0), format!("{ours:.0}/s, {theirs:.0}/s"));
+        let measure = format!("1 KB messages piped to `ingest`, for {sessions} session(s)");
+        bench.compare(&measure, ours, ("SQLite", theirs), "a second", AtLeast(5.0));
     }
 
     let installs = [
@@ -48,11 +47,12 @@ pub fn run(bench: &mut Bench) {
     let [empty, giant, rows, large] = &installs;
     let once = |install: &Install| piped_ms(install, &[line()]);
     let [empty_ms, giant_ms] = medians(31, [&mut || once(empty), &mut || once(giant)]);
-    bench.report(
-        "A process that appends once, `giant` over an empty session",
-        giant_ms / empty_ms,
+    bench.compare(
+        "A process that appends once, to `giant`",
+        giant_ms,
+        ("to an empty session", empty_ms),
+        "ms",
         AtMost(1.5),
-        format!("{giant_ms:.2} ms, {empty_ms:.2} ms"),
     );
 
     let sqlite = Sqlite::new(empty);
@@ -67,22 +67,18 @@ pub fn run(bench: &mut Bench) {
             &mut || d.append_ms(&line()),
         ],
     );
-    bench.report(
-        "A lone durable append over SQLite's",
-        empty_ms / sqlite_ms,
-        Target::None,
-        format!("{empty_ms:.2} ms, {sqlite_ms:.2} ms"),
-    );
+    bench.compare("A lone durable append", empty_ms, ("SQLite", sqlite_ms), "ms", Target::None);
     for (name, ms, target) in [
         ("giant", giant_ms, AtMost(1.5)),
         ("rows-100k", rows_ms, Target::None),
         ("large", large_ms, Target::None),
     ] {
-        bench.report(
-            &format!("A lone durable append, `{name}` over an empty session"),
-            ms / empty_ms,
+        bench.compare(
+            &format!("the same to `{name}`"),
+            ms,
+            ("to an empty session", empty_ms),
+            "ms",
             target,
-            format!("{ms:.2} ms, {empty_ms:.2} ms"),
         );
     }
 }

@@ -1,28 +1,21 @@
 //! `sessions --json`, migrated or not.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::bench::Target::AtMost;
-use crate::bench::{Bench, Install, is_installed, medians, time_ms};
+use crate::bench::Target::{self, AtMost};
+use crate::bench::{Bench, FIX, Install, LIST, is_installed, medians, time_ms};
 use crate::migration::as_sqlite;
 
-pub const LIST: &[&str] = &["sessions", "--json"];
-
-pub fn run(bench: &mut Bench) {
+pub fn run(bench: &Bench) {
     let [small, medium, huge] =
         ["rows-10k", "rows-100k", "rows-1m"].map(|profile| bench.migrated(profile));
     let [small_ms, huge_ms] =
         medians(101, [&mut || small.time_ms(LIST), &mut || huge.time_ms(LIST)]);
-    bench.report(
-        "Listing time, `rows-1m` over `rows-10k`",
-        huge_ms / small_ms,
-        AtMost(1.5),
-        format!("{huge_ms:.2} ms, {small_ms:.2} ms"),
-    );
+    bench.compare("Listing `rows-1m`", huge_ms, ("`rows-10k`", small_ms), "ms", AtMost(1.5));
 
     for (name, install, limit) in [("rows-10k", &small, 1.5), ("rows-100k", &medium, 1.0)]
         .into_iter()
@@ -31,29 +24,26 @@ pub fn run(bench: &mut Bench) {
         let mut shell = sqlite_listing(install);
         let [ours, theirs] =
             medians(101, [&mut || install.time_ms(LIST), &mut || time_ms(&mut shell)]);
-        bench.report(
-            &format!("Listing time over the `sqlite3` shell's, `{name}`"),
-            ours / theirs,
+        bench.compare(
+            &format!("Listing `{name}`"),
+            ours,
+            ("the `sqlite3` shell", theirs),
+            "ms",
             AtMost(limit),
-            format!("{ours:.2} ms, {theirs:.2} ms"),
         );
     }
 
     let large = bench.legacy("large");
-    let measure = |bench: &mut Bench, state: &str, install: &Install, limit: f64| {
+    let measure = |state: &str, install: &Install, limit: f64| {
         let [ms] = medians(11, [&mut || install.time_ms(LIST)]);
-        bench.report(
-            &format!("Listing memory in MB, `large`, {state}"),
-            install.peak_mb(LIST),
-            AtMost(limit),
-            format!("in {ms:.1} ms"),
-        );
+        bench.figure(&format!("Listing `large`, {state}"), ms, "ms", Target::None);
+        bench.figure("its memory", install.peak_mb(LIST), "MB", AtMost(limit));
     };
     let sqlite = as_sqlite(bench, &large);
-    measure(bench, "not migrated", &large, 64.0);
-    measure(bench, "in SQLite, not migrated", &sqlite, 64.0);
-    large.run(&["doctor", "--fix"]);
-    measure(bench, "migrated", &large, 16.0);
+    measure("not migrated", &large, 64.0);
+    measure("in SQLite, not migrated", &sqlite, 64.0);
+    large.run(FIX);
+    measure("migrated", &large, 16.0);
 
     let typical = bench.migrated("typical");
     let mut turns = 0..;
@@ -67,17 +57,12 @@ pub fn run(bench: &mut Bench) {
             &mut || typical.time_ms(LIST),
         ],
     );
-    bench.report(
-        "Extra ms for a listing after one new turn, `typical`",
+    bench.figure(
+        "What one new turn in the source adds to a listing, `typical`",
         changed - unchanged,
+        "ms",
         AtMost(100.0),
-        format!("{changed:.1} ms, {unchanged:.1} ms"),
     );
-}
-
-fn read_index(install: &Install) -> Value {
-    serde_json::from_slice(&fs::read(install.sessions_dir().join("sessions.json")).unwrap())
-        .unwrap()
 }
 
 /// The newest 100 rows and a count, from an indexed table of the same rows.
@@ -89,7 +74,7 @@ fn sqlite_listing(install: &Install) -> Command {
             "CREATE TABLE rows (key TEXT PRIMARY KEY, updated INTEGER, json TEXT); BEGIN",
         )
         .unwrap();
-    for (key, row) in read_index(install).as_object().unwrap() {
+    for (key, row) in install.read_index().as_object().unwrap() {
         database
             .execute(
                 "INSERT INTO rows VALUES (?, ?, ?)",
@@ -105,7 +90,7 @@ fn sqlite_listing(install: &Install) -> Command {
 
 /// As OpenClaw does it: a line in the transcript, and a new index.
 fn add_turn(install: &Install, number: i64) {
-    let mut rows = read_index(install);
+    let mut rows = install.read_index();
     let row = &mut rows["agent:main:main"];
     row["updatedAt"] = (row["updatedAt"].as_i64().unwrap() + 1).into();
     let transcript =

@@ -18,32 +18,36 @@ mod corpus;
 #[path = "../../tests/support/served.rs"]
 mod served;
 
+mod cleanup;
 mod gateway;
 mod ingest;
 mod listing;
 mod migration;
+mod openclaw;
 mod reading;
 
 use bench::Bench;
 
-type Group = (&'static str, fn(&mut Bench));
+type Group = (&'static str, fn(&Bench));
 
 #[rustfmt::skip]
 const GROUPS: &[Group] = &[
     ("migration", migration::run),
     ("listing", listing::run),
+    ("cleanup", cleanup::run),
     ("reading", reading::run),
     ("ingest", ingest::run),
     ("gateway", gateway::run),
+    ("openclaw", openclaw::run),
 ];
 
 fn main() {
     let words: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let mut bench = Bench::new();
+    let bench = Bench::new();
     for (name, run) in GROUPS {
         if words.is_empty() || words.iter().any(|word| name.contains(word)) {
-            run(&mut bench);
+            run(&bench);
         }
     }
 }

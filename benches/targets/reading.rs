@@ -8,21 +8,20 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::bench::Target::AtMost;
-use crate::bench::{Bench, Install, is_installed, medians, time_ms};
-use crate::listing::LIST;
+use crate::bench::{Bench, FIX, Install, LIST, is_installed, medians, time_ms};
 
 const MAX_MEMORY_MB: f64 = 128.0;
 const KEY: &str = "agent:main:main";
 /// In one orphan, which is added to the corpus.
 const RARE: &str = "quokka";
 
-pub fn run(bench: &mut Bench) {
+pub fn run(bench: &Bench) {
     giant(bench);
     search(bench);
     follow(bench);
 }
 
-fn giant(bench: &mut Bench) {
+fn giant(bench: &Bench) {
     let giant = bench.legacy("giant");
     let workspace = giant.state_dir().to_str().unwrap();
     let last: &[&str] = &["sessions", "show", KEY, "--last", "20"];
@@ -35,55 +34,51 @@ fn giant(bench: &mut Bench) {
         &["sessions", "export-trajectory", "--session-key", KEY, "--workspace", workspace],
     ];
     for state in ["not migrated", "migrated"] {
-        let peaks = commands.map(|args| (giant.peak_mb(args), args[1]));
-        bench.report(
-            &format!("Most memory in MB of any reading command, `giant`, {state}"),
-            peaks.iter().map(|(mb, _)| *mb).fold(0.0, f64::max),
+        let peaks = commands.map(|args| giant.peak_mb(args));
+        bench.figure(
+            &format!("Most memory of six reading commands, `giant`, {state}"),
+            peaks.into_iter().fold(0.0, f64::max),
+            "MB",
             AtMost(MAX_MEMORY_MB),
-            peaks.map(|(mb, name)| format!("{name} {mb:.0}")).join(", "),
         );
         std::fs::remove_dir_all(giant.state_dir().join(".openclaw")).unwrap();
-        giant.run(&["doctor", "--fix"]);
+        giant.run(FIX);
     }
     let [show_ms, list_ms] =
         medians(101, [&mut || giant.time_ms(last), &mut || giant.time_ms(LIST)]);
-    bench.report(
-        "`show --last 20` over a listing, migrated `giant`",
-        show_ms / list_ms,
-        AtMost(3.0),
-        format!("{show_ms:.2} ms, {list_ms:.2} ms"),
-    );
+    bench.compare("`show --last 20`, `giant`", show_ms, ("a listing", list_ms), "ms", AtMost(3.0));
 }
 
-fn search(bench: &mut Bench) {
+fn search(bench: &Bench) {
     let large = bench.legacy("large");
     let line = json!({"type": "message", "message": {"role": "user", "content": RARE}});
     writeln!(File::create(large.sessions_dir().join("rare.jsonl")).unwrap(), "{line}").unwrap();
-    large.run(&["doctor", "--fix"]);
+    large.run(FIX);
     let args = ["sessions", "search", RARE, "--json"];
     assert!(large.run(&args).contains("rare.jsonl"));
     if is_installed("rg") {
         let mut rg = Command::new("rg");
         rg.args(["--no-ignore", "-i", RARE, "-g", "*.jsonl"]).arg(large.sessions_dir());
         let [ours, theirs] = medians(7, [&mut || large.time_ms(&args), &mut || time_ms(&mut rg)]);
-        bench.report(
-            "Search time over `rg -i` on the raw files, migrated `large`",
-            ours / theirs,
+        bench.compare(
+            "Searching `large`",
+            ours,
+            ("`rg -i` on its source", theirs),
+            "ms",
             AtMost(5.0),
-            format!("{ours:.0} ms, {theirs:.0} ms"),
         );
     }
     let (rare_mb, common_mb) = (large.peak_mb(&args), large.peak_mb(&["sessions", "search", "e"]));
-    bench.report(
-        "Search memory in MB, migrated `large`",
+    bench.figure(
+        "its memory, with one hit or with nearly every entry",
         rare_mb.max(common_mb),
+        "MB",
         AtMost(MAX_MEMORY_MB),
-        format!("{rare_mb:.0} for one hit, {common_mb:.0} when nearly every entry is one"),
     );
 }
 
 /// From handing a message to `ingest` to the follower's line.
-fn follow(bench: &mut Bench) {
+fn follow(bench: &Bench) {
     let typical = bench.migrated("typical");
     let spawn = |install: &Install, args: &[&str]| {
         install.command(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
@@ -93,7 +88,7 @@ fn follow(bench: &mut Bench) {
         spawn(&typical, &["sessions", "tail", "--session-key", KEY, "--tail", "1", "--follow"]);
     let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
     lines.next().unwrap();
-    let mut delays_ms: Vec<f64> = (0..21)
+    let longest_ms = (0..21)
         .map(|turn| {
             std::thread::sleep(Duration::from_millis(100 + 7 * turn));
             let started = Instant::now();
@@ -102,13 +97,12 @@ fn follow(bench: &mut Bench) {
             lines.find(|line| line.contains("prompt.submitted")).unwrap();
             started.elapsed().as_secs_f64() * 1e3
         })
-        .collect();
+        .fold(0.0, f64::max);
     follower.kill().and_then(|()| follower.wait()).and_then(|_| writer.wait()).unwrap();
-    delays_ms.sort_by(f64::total_cmp);
-    bench.report(
-        "Longest ms until `tail --follow` shows another process's event",
-        delays_ms[20],
+    bench.figure(
+        "Longest wait for `tail --follow` to show another process's event",
+        longest_ms,
+        "ms",
         AtMost(200.0),
-        format!("median {:.0} ms", delays_ms[10]),
     );
 }

@@ -11,6 +11,8 @@ use tungstenite::{Message, WebSocket};
 
 pub const TOKEN: &str = "test-token";
 pub const RUN: &[&str] = &["gateway", "run", "--port", "0", "--token", TOKEN];
+pub const IMPORT: &[&str] =
+    &["doctor", "--session-sqlite", "import", "--session-sqlite-all-agents"];
 
 /// It is stopped when this is dropped.
 pub struct Served {
@@ -100,21 +102,15 @@ impl Peer {
         command
     }
 
+    pub fn uses_sqlite(&self) -> bool {
+        let help = self.command(&["doctor", "--help"]).output().unwrap().stdout;
+        String::from_utf8_lossy(&help).contains("--session-sqlite")
+    }
+
     /// Has a release that keeps sessions in SQLite import the legacy files. Says whether it is one.
     pub fn import(&self) -> bool {
-        let help = self.command(&["doctor", "--help"]).output().unwrap().stdout;
-        let uses_sqlite = String::from_utf8_lossy(&help).contains("--session-sqlite");
-        if uses_sqlite {
-            let mut import = self.command(&[
-                "doctor",
-                "--session-sqlite",
-                "import",
-                "--session-sqlite-all-agents",
-            ]);
-            let output = import.output().unwrap();
-            assert!(output.status.success(), "{output:?}");
-        }
-        uses_sqlite
+        let imported = self.uses_sqlite().then(|| self.command(IMPORT).output().unwrap());
+        imported.inspect(|output| assert!(output.status.success(), "{output:?}")).is_some()
     }
 }
 
