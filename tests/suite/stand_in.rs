@@ -12,11 +12,18 @@ pub struct StandIn {
     seen: Arc<Mutex<Vec<Value>>>,
 }
 
-/// A status, more header lines, and a body.
+/// A status, more header lines, and a body, which is sent as it is if it is a string.
 pub type Reply = (u16, &'static str, Value);
 
 pub fn completion(text: &str, finish_reason: &str) -> Reply {
     (200, "", json!({"choices": [{"message": {"content": text}, "finish_reason": finish_reason}]}))
+}
+
+/// For OpenClaw, which asks for a stream.
+pub fn streamed(text: &str) -> Reply {
+    let choice = json!({"delta": {"role": "assistant", "content": text}, "finish_reason": "stop"});
+    let events = format!("data: {}\n\ndata: [DONE]\n\n", json!({"choices": [choice]}));
+    (200, "content-type: text/event-stream\r\nconnection: close\r\n", events.into())
 }
 
 impl StandIn {
@@ -47,7 +54,8 @@ impl StandIn {
                 json!({"head": head, "body": serde_json::from_slice::<Value>(&body).ok()?});
             note(&request);
             let (status, headers, body) = answer(&request);
-            let length = body.to_string().len();
+            let body = body.as_str().map_or_else(|| body.to_string(), String::from);
+            let length = body.len();
             write!(
                 &stream,
                 "HTTP/1.1 {status} X\r\n{headers}content-length: {length}\r\n\r\n{body}"

@@ -29,6 +29,10 @@ pub(super) fn complete(Reply(message): &mut Reply) -> Result<()> {
     }
     if message.text("role").as_deref() == Some("toolResult") {
         message.set("isError", message.flag("isError"));
+        // 2026.9 would show its model an error in place of a result that has no name.
+        if message.get("toolName").is_none() {
+            message.set("toolName", "unknown");
+        }
         let missing = || Error::Invalid("toolCallId must be given".into());
         return message.get("toolCallId").map(drop).ok_or_else(missing);
     }

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use super::keys;
 use super::served::{Peer, RUN, Served, TOKEN};
 use crate::compaction::turns_with_tools;
+use crate::ingest::{direct, event, said};
 use crate::sandbox::{Run, Sandbox, holders};
-use crate::stand_in::{StandIn, completion};
+use crate::stand_in::{StandIn, completion, streamed};
 
 fn install() -> Option<(Sandbox, Peer)> {
     let sandbox = Sandbox::new();
@@ -130,4 +131,62 @@ fn its_cli_lists_compacts_and_cleans_up_on_our_server() {
             .contains("Current entries: 4")
     );
     assert!(!sandbox.keys().contains(&"hook:old".to_owned()));
+}
+
+#[test]
+fn it_continues_a_conversation_that_was_ingested_summarised_and_exported() {
+    let (ours, theirs) = (Sandbox::new(), Sandbox::new());
+    let Some(peer) = Peer::named(&theirs.path("")) else { return };
+    let model = StandIn::model(|request| match request["body"]["stream"] == true {
+        true => streamed("<reply>"),
+        false => completion("<gist>", "stop"),
+    });
+    let mut config = model.as_provider("openai-completions", 200_000, 1);
+    // 2026.7 would otherwise reset it if the test ran across 04:00.
+    config["session"] = json!({"reset": {"mode": "idle", "idleMinutes": 600}});
+    ours.config(config.clone());
+    let person = |text| said(&direct("telegram", "123"), text);
+    let answer = |text| event("assistant", json!({"text": text}));
+    ours.ingest(&[
+        person("<before-reset>"),
+        person("/new <summarised>"),
+        answer("-"),
+        person("<tail>"),
+    ]);
+    ours.ok(&["sessions", "compact", "main"]);
+    let call =
+        json!({"type": "toolCall", "id": "c1", "name": "read", "arguments": {"path": "<call>"}});
+    ours.ingest(&[
+        answer("<first-answer>"),
+        event("notice", json!({"text": "<notice>"})),
+        person("<question>"),
+        event("assistant", json!({"content": [call]})),
+        event("toolResult", json!({"toolCallId": "c1", "text": "<result>"})),
+        answer("<second-answer>"),
+    ]);
+    ours.ok(&["export", theirs.path(".openclaw").to_str().unwrap()]);
+    theirs.config(config);
+    peer.import();
+
+    let mut turn = peer.command(&["agent", "--local", "--agent", "main", "--message", "<next>"]);
+    Run::from(turn.output().unwrap()).exits(0);
+    let shown = model.requests().pop().unwrap()["body"]["messages"].take();
+    let shown = Value::from(&shown.as_array().unwrap()[1..]).to_string();
+    let earlier = [
+        "<tail>",
+        "<first-answer>",
+        "<notice>",
+        "<question>",
+        "<call>",
+        "<result>",
+        "<second-answer>",
+    ];
+    let assert_in_order = |text: &str, marks: &[&[&str]]| {
+        let places = Vec::from_iter(marks.concat().iter().map(|mark| text.find(mark)));
+        assert!(places[0].is_some() && places.is_sorted(), "{places:?} in {text}");
+    };
+    assert_in_order(&shown, &[&["<gist>"], &earlier, &["<next>"]]);
+    assert!(!shown.contains("<before-reset>") && !shown.contains("<summarised>"), "{shown}");
+    let continued = theirs.ok(&["sessions", "show", "main", "--json"]).stdout;
+    assert_in_order(&continued, &[&["<summarised>"], &earlier, &["<next>", "<reply>"]]);
 }
