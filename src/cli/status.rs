@@ -106,17 +106,9 @@ impl Answer<'_> {
         all
     }
 
-    /// The model and the context window of a row.
-    fn model(&self, agent_id: &str, row: &Row) -> (Model, i64) {
-        let model = self.config.session_model(agent_id, row);
-        let window = row
-            .number("contextTokens")
-            .unwrap_or_else(|| self.config.context_tokens(agent_id, &model));
-        (model, window)
-    }
-
     fn defaults(&self) -> (Model, i64) {
-        self.model(self.default_id.as_deref().unwrap_or_default(), &Row::default())
+        self.config
+            .model_and_window(self.default_id.as_deref().unwrap_or_default(), &Row::default())
     }
 
     fn print(&self, out: &mut Output) -> Outcome {
@@ -154,7 +146,7 @@ impl Answer<'_> {
             Column::optional("Tokens (ctx %)", 0),
         ]);
         for Listed { agent_id, session } in self.recent() {
-            let (model, window) = self.model(agent_id, &session.row);
+            let (model, window) = self.config.model_and_window(agent_id, &session.row);
             table.push([
                 (Style::Accent, session.key.clone()),
                 (Style::Plain, Kind::of(session).as_str().to_owned()),
@@ -208,8 +200,10 @@ impl Answer<'_> {
 
     fn row(&self, Listed { agent_id, session }: &Listed) -> Value {
         let row = &session.row;
-        let ((model, window), (configured, _)) =
-            (self.model(agent_id, row), self.model(agent_id, &Row::default()));
+        let ((model, window), (configured, _)) = (
+            self.config.model_and_window(agent_id, row),
+            self.config.model_and_window(agent_id, &Row::default()),
+        );
         let name = |model: &Model| format!("{}/{}", model.provider, model.id);
         let reason = match row.text("modelOverrideSource").as_deref() {
             _ if model == configured || row.get("modelOverride").is_none() => None,
@@ -221,7 +215,7 @@ impl Answer<'_> {
             "agentId": agent_id, "key": session.key, "kind": Kind::of(session), "updatedAt": session.updated_at_ms(),
             "age": session.updated_at_ms().map(|at_ms| self.now_ms - at_ms),
             "totalTokens": total,
-            "totalTokensFresh": total.is_some() && row.get("totalTokensFresh").and_then(|fresh| fresh.as_bool()) != Some(false),
+            "totalTokensFresh": session.fresh_total_tokens().is_some(),
             "remainingTokens": total.map(|total| window.saturating_sub(total).max(0)),
             "percentUsed": cells::percent_used(total, window),
             "model": model.id, "configuredModel": name(&configured), "selectedModel": name(&model),

@@ -228,6 +228,12 @@ impl Session {
         self.time("lastInteractionAt").or_else(|| self.started_at_ms())
     }
 
+    /// The size of the model's context, unless the row marks that figure as outdated.
+    pub fn fresh_total_tokens(&self) -> Option<i64> {
+        let is_stale = self.row.get("totalTokensFresh").and_then(Json::as_bool) == Some(false);
+        self.row.number("totalTokens").filter(|_| !is_stale)
+    }
+
     fn time(&self, name: &str) -> Option<i64> {
         self.row.number(name).filter(|&at_ms| at_ms >= 0)
     }

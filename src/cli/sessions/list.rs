@@ -136,11 +136,7 @@ struct Line<'a> {
 impl Answer<'_> {
     fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         self.listing.sessions.iter().map(|listed @ Listed { agent_id, session }| {
-            let model = self.config.session_model(agent_id, &session.row);
-            let context_tokens = session
-                .row
-                .number("contextTokens")
-                .unwrap_or_else(|| self.config.context_tokens(agent_id, &model));
+            let (model, context_tokens) = self.config.model_and_window(agent_id, &session.row);
             Line { listed, model, context_tokens, now_ms: self.now_ms }
         })
     }
@@ -265,13 +261,8 @@ impl Serialize for Line<'_> {
         {
             map.serialize_entry(&name, &value.to_value())?;
         }
-        let total = row.number("totalTokens");
-        map.serialize_entry("totalTokens", &total)?;
-        map.serialize_entry(
-            "totalTokensFresh",
-            &(total.is_some()
-                && row.get("totalTokensFresh").and_then(|fresh| fresh.as_bool()) != Some(false)),
-        )?;
+        map.serialize_entry("totalTokens", &row.number("totalTokens"))?;
+        map.serialize_entry("totalTokensFresh", &session.fresh_total_tokens().is_some())?;
         map.serialize_entry("model", &self.model.id)?;
         map.serialize_entry("modelProvider", &self.model.provider)?;
         map.serialize_entry("contextTokens", &self.context_tokens)?;

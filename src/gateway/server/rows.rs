@@ -56,19 +56,16 @@ impl Serialize for Line<'_> {
         {
             map.serialize_entry(&name, &value.to_value())?;
         }
-        let is_stale = row.get("totalTokensFresh").and_then(Json::as_bool) == Some(false);
         for (name, flag) in [
             ("archived", row.get("archivedAt").is_some()),
             ("pinned", row.get("pinnedAt").is_some()),
             ("unread", row.get("markedUnreadAt").is_some()),
-            ("totalTokensFresh", row.get("totalTokens").is_some() && !is_stale),
+            ("totalTokensFresh", session.fresh_total_tokens().is_some()),
             ("hasActiveRun", row.get("status").is_some_and(|status| status.is_str("running"))),
         ] {
             map.serialize_entry(name, &flag)?;
         }
-        let model = config.session_model(agent_id, row);
-        let context_tokens =
-            row.number("contextTokens").unwrap_or_else(|| config.context_tokens(agent_id, &model));
+        let (model, context_tokens) = config.model_and_window(agent_id, row);
         map.serialize_entry("modelProvider", &model.provider)?;
         map.serialize_entry("model", &model.id)?;
         map.serialize_entry("contextTokens", &context_tokens)?;

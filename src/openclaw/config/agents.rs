@@ -135,6 +135,14 @@ impl Config {
             .unwrap_or_else(configured)
     }
 
+    /// The model of a session, and its context window in tokens.
+    pub fn model_and_window(&self, agent_id: &str, row: &Row) -> (Model, i64) {
+        let model = self.session_model(agent_id, row);
+        let window =
+            row.number("contextTokens").unwrap_or_else(|| self.context_tokens(agent_id, &model));
+        (model, window)
+    }
+
     /// The context window of a session whose row does not give one.
     pub fn context_tokens(&self, agent_id: &str, model: &Model) -> i64 {
         let from_catalogue = || {

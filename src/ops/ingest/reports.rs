@@ -9,16 +9,16 @@ const SHOWN_TOOLS: usize = 30;
 
 pub(super) fn status(config: &Config, agent_id: &str, session: &Session, now_ms: i64) -> String {
     let row = &session.row;
-    let model = config.session_model(agent_id, row);
+    let (model, window) = config.model_and_window(agent_id, row);
     let mut lines = vec![format!("🧠 Model: {}/{}", model.provider, model.id)];
     if let (Some(input), Some(output)) = (row.number("inputTokens"), row.number("outputTokens")) {
         lines.push(format!("🧮 Tokens: {} in / {} out", short(input), short(output)));
     }
-    let (total, window) = context_use(config, agent_id, session);
     let percent = |total: i64| (total as f64 * 100.0 / window.max(1) as f64).round().min(999.0);
-    let (used, share) = total.map_or(("?".to_owned(), String::new()), |total| {
-        (short(total), format!(" ({}%)", percent(total)))
-    });
+    let (used, share) =
+        session.fresh_total_tokens().map_or(("?".to_owned(), String::new()), |total| {
+            (short(total), format!(" ({}%)", percent(total)))
+        });
     let compactions = row.number("compactionCount").unwrap_or(0);
     lines.push(format!(
         "📚 Context: {used}/{}{share} · 🧹 Compactions: {compactions}",
@@ -49,7 +49,8 @@ pub(super) fn context_list(config: &Config, agent_id: &str, session: &Session) -
         || vec!["No run has reported its system prompt in this session yet.".to_owned()],
         breakdown,
     );
-    let (total, window) = context_use(config, agent_id, session);
+    let (total, (_, window)) =
+        (session.fresh_total_tokens(), config.model_and_window(agent_id, &session.row));
     let total = total.map_or("unknown".to_owned(), |total| format!("{} total", grouped(total)));
     lines.push(format!("Session tokens (cached): {total} / ctx={}", grouped(window)));
     lines.join("\n")
@@ -112,20 +113,6 @@ fn breakdown(report: Json<'_>) -> Vec<String> {
         .chain(items("injectedWorkspaceFiles").map(file))
         .chain(after_files)
         .collect()
-}
-
-/// The tokens in use, unless that figure is stale, and the window.
-fn context_use(
-    config: &Config,
-    agent_id: &str,
-    Session { row, .. }: &Session,
-) -> (Option<i64>, i64) {
-    let is_fresh = row.get("totalTokensFresh").and_then(Json::as_bool) != Some(false);
-    let configured = || config.context_tokens(agent_id, &config.session_model(agent_id, row));
-    (
-        row.number("totalTokens").filter(|_| is_fresh),
-        row.number("contextTokens").unwrap_or_else(configured),
-    )
 }
 
 /// `7,195 chars (~1,799 tok)`
