@@ -2,9 +2,8 @@
 
 use std::io;
 
-use clawstore::ops::ingest::{Event, Ingest, Receipt};
+use clawstore::ops::ingest::{Body, Event, Ingest, Receipt};
 use clawstore::{Error, Result};
-use serde::Serialize;
 
 use super::args::Selector;
 use super::context::Context;
@@ -29,13 +28,6 @@ pub struct Args {
     selector: Selector,
 }
 
-#[derive(Serialize)]
-struct Stored {
-    ok: bool,
-    #[serde(flatten)]
-    receipt: Receipt,
-}
-
 pub fn run(context: &mut Context, args: &Args) -> Outcome {
     let ingest = Ingest::open_with(
         &context.install()?,
@@ -46,35 +38,41 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
     let (input, mut refused) = (Lines::from_stdin(Event::parse), 0);
     // A purge needs every other process to have closed the store.
     while let Some(batch) = input.next_batch(|| ingest.release())? {
-        let answers = record(&ingest, batch);
-        let errors = || answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
-        let fatal = errors().find(|error| !is_the_lines_fault(error)).cloned();
-        refused += errors().count() as u64;
-        print(&mut context.out, answers).map_err(never_quiet)?;
-        if let Some(error) = fatal {
-            return Err(error.into());
+        let mut batch = batch.into_iter().peekable();
+        while batch.peek().is_some() {
+            let answers = record_up_to_context(&ingest, &mut batch);
+            let errors = || answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
+            let fatal = errors().find(|error| !is_the_lines_fault(error)).cloned();
+            refused += errors().count() as u64;
+            print(&mut context.out, answers).map_err(never_quiet)?;
+            if let Some(error) = fatal {
+                return Err(error.into());
+            }
         }
     }
     lines::conclude(refused)
 }
 
-fn record(ingest: &Ingest, batch: Numbered<Event>) -> Numbered<Receipt> {
-    let mut events = Vec::new();
-    let parsed: Numbered<()> = batch
-        .into_iter()
-        .map(|(number, event)| (number, event.map(|event| events.push(event))))
-        .collect();
-    let mut receipts = ingest.record_all(events).into_iter();
-    let answer =
-        |parsed: Result<()>| parsed.map_or_else(|error| Some(Err(error)), |()| receipts.next());
-    let (numbers, parsed): (Vec<_>, Vec<_>) = parsed.into_iter().unzip();
-    numbers.into_iter().zip(parsed.into_iter().map_while(answer)).collect()
+/// A context can be as large as its transcript, so only one is held at a time.
+fn record_up_to_context(
+    ingest: &Ingest,
+    lines: impl Iterator<Item = (u64, Result<Event>)>,
+) -> Numbered<Receipt> {
+    let (mut numbers, mut events) = (Vec::new(), Vec::new());
+    for (number, event) in lines {
+        numbers.push(number);
+        events.push(event);
+        if matches!(events.last(), Some(Ok(Event { body: Body::Context, .. }))) {
+            break;
+        }
+    }
+    numbers.into_iter().zip(ingest.record_checked(events)).collect()
 }
 
 fn print(out: &mut Output, answers: Numbered<Receipt>) -> Outcome {
     for (number, answer) in answers {
         match answer {
-            Ok(receipt) => out.json_line(&Stored { ok: true, receipt })?,
+            Ok(receipt) => out.json_line(&receipt.as_answer())?,
             Err(error) => out.json_line(&lines::refusal(number, &error))?,
         }
     }

@@ -72,9 +72,9 @@ impl Install {
         sender: Option<&str>,
         vouched: Option<bool>,
     ) -> Result<bool> {
-        // Only the runtime itself can address a session by its key.
+        // A message sent by key is the runtime's own, unless it names a sender, whom no list covers.
         let Some(origin) = origin.filter(|_| vouched != Some(false)) else {
-            return Ok(vouched.unwrap_or(true));
+            return Ok(vouched.unwrap_or(sender.is_none()));
         };
         let account = self.account(&origin.channel_id(), &origin.account());
         let is_listed = |list: &[String]| {

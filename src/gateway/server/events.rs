@@ -18,13 +18,6 @@ const MAX_EVENTS: usize = 4096;
 /// What `operator.write` may patch.
 const HOUSEKEEPING: [&str; 5] = ["label", "category", "pinned", "archived", "unread"];
 
-#[derive(serde::Serialize)]
-struct Stored {
-    ok: bool,
-    #[serde(flatten)]
-    receipt: Receipt,
-}
-
 /// The parameters are one event, or `{events: [...]}`, which share a commit.
 pub(super) fn ingest(call: &Call<'_>) -> Answer {
     let Some(batch) = call.params.get("events") else {
@@ -36,14 +29,17 @@ pub(super) fn ingest(call: &Call<'_>) -> Answer {
             "events must stand alone, and be a list of at most {MAX_EVENTS}"
         )));
     }
-    let mut events = Vec::new();
-    let checked = Vec::from_iter(
-        batch.items().map(|event| admitted(call, event).map(|event| events.push(event))),
-    );
-    let mut receipts = call.service.record(events).into_iter();
-    let results = checked.into_iter().map(|checked| {
-        let stored = checked.and_then(|()| answer(receipts.next().ok_or_else(unanswered)??));
-        stored.unwrap_or_else(|fault| json!({"ok": false, "error": fault.to_json()}).to_string())
+    let checked = batch.items().map(|event| match admitted(call, event)? {
+        // Contexts could add up to any size, and take the receipts of stored events down with them.
+        Event { body: Body::Context, .. } => {
+            Err(call.invalid("ask for a context in a call of its own"))
+        }
+        event => Ok(event),
+    });
+    let results = call.service.record(checked).into_iter().map(|receipt| {
+        receipt
+            .and_then(answer)
+            .unwrap_or_else(|fault| json!({"ok": false, "error": fault.to_json()}).to_string())
     });
     Ok(format!(r#"{{"results":[{}]}}"#, results.collect::<Vec<_>>().join(",")))
 }
@@ -58,15 +54,14 @@ fn admitted(call: &Call<'_>, event: Json<'_>) -> Answer<Event> {
 }
 
 fn record_one(call: &Call<'_>, event: Event) -> Answer<Receipt> {
-    Ok(call.service.record(vec![event]).pop().ok_or_else(unanswered)??)
-}
-
-fn unanswered() -> Fault {
-    Fault::unavailable("the event got no receipt")
+    call.service
+        .record([Ok(event)])
+        .pop()
+        .ok_or_else(|| Fault::unavailable("the event got no receipt"))?
 }
 
 fn answer(receipt: Receipt) -> Answer {
-    serde_json::to_string(&Stored { ok: true, receipt })
+    serde_json::to_string(&receipt.as_answer())
         .map_err(|cause| Fault::unavailable(cause.to_string()))
 }
 

@@ -96,8 +96,13 @@ fn shown(entry: &Entry<'_>, number: usize, max_chars: Option<NonZeroUsize>) -> V
     if let Some((content, max_chars)) = message.get_mut("content").zip(max_chars) {
         shorten(content, max_chars.get());
     }
-    message["__openclaw"] =
-        json!({"id": entry.id(), "seq": number - 1, "recordTimestampMs": entry.at_ms()});
+    // What is there already names the sender.
+    let more = &mut message["__openclaw"];
+    if !more.is_object() {
+        *more = json!({});
+    }
+    (more["id"], more["seq"]) = (json!(entry.id()), json!(number - 1));
+    more["recordTimestampMs"] = json!(entry.at_ms());
     message
 }
 

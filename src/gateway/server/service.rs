@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crossbeam_channel::{Receiver, TryRecvError};
 
 use super::ServerOptions;
+use super::fault::Answer;
 use crate::gateway::{Client, Credentials, Endpoint};
 use crate::openclaw::{Install, Location};
 use crate::ops::ingest::{Event, Ingest, Receipt};
 use crate::ops::{Intent, Owner, Scope, Selection, Target};
-use crate::policy::Routing;
-use crate::session::{Detail, Findings, Session, key};
+use crate::policy::{Routing, check_given_key};
+use crate::session::{Detail, Findings, Session};
 use crate::store::Options;
 use crate::{Error, Result};
 
@@ -79,13 +80,8 @@ impl Service {
 
     /// `given` may be a whole key, what follows `agent:<id>:` in one, or an alias such as `main`.
     pub fn locate(&self, given: &str, agent_id: Option<&str>) -> Result<Located> {
+        check_given_key(agent_id, given)?;
         let route = self.routing.route_key(agent_id, given)?;
-        if given.trim().is_empty() || agent_id.is_some_and(|id| key::agent_id(id) != route.agent_id)
-        {
-            return Err(Error::Invalid(
-                "the key must not be empty, or another agent's than agentId".into(),
-            ));
-        }
         let target = self.target_of(&route.agent_id)?;
         let session =
             target.read(Scope::Rows, |view| match view.session(given, Detail::Brief)? {
@@ -106,9 +102,9 @@ impl Service {
         }
     }
 
-    pub fn record(&self, events: Vec<Event>) -> Vec<Result<Receipt>> {
+    pub fn record(&self, events: impl IntoIterator<Item = Answer<Event>>) -> Vec<Answer<Receipt>> {
         self.has_ingested.store(true, Relaxed);
-        self.ingest.record_all(events)
+        self.ingest.record_checked(events)
     }
 
     /// Closes the stores unless something has been recorded since the last call.

@@ -75,12 +75,12 @@ impl<'j> Fields<'j> {
         object.map(|object| Self::of(object, format!("{}{name}.", self.prefix))).transpose()
     }
 
-    /// The members that have not been taken.
-    pub fn rest(self) -> impl Iterator<Item = (Cow<'j, str>, Json<'j>)> {
-        self.members.into_iter()
+    /// Takes the members that are left.
+    pub fn rest(&mut self) -> impl Iterator<Item = (Cow<'j, str>, Json<'j>)> {
+        self.members.drain(..)
     }
 
-    /// Where a misspelt name would silently send a message to the wrong session.
+    /// A misspelt name would silently misfile a message, drop a part of it or grant a command.
     pub fn refuse_rest(&self, known: &str) -> Result<()> {
         self.members
             .first()

@@ -156,17 +156,27 @@ impl Ingest {
     ///
     /// The events are held in memory and other writers wait for them: give a few thousand at most.
     pub fn record_all(&self, events: impl IntoIterator<Item = Event>) -> Vec<Result<Receipt>> {
+        self.record_checked(events.into_iter().map(Ok))
+    }
+
+    /// Like [`Ingest::record_all`], for events that the caller has parsed or checked. One that it
+    /// refused keeps its place among the answers.
+    pub fn record_checked<E: From<Error>>(
+        &self,
+        events: impl IntoIterator<Item = Result<Event, E>>,
+    ) -> Vec<Result<Receipt, E>> {
         let (mut answers, mut shares) = (Vec::new(), Vec::<Share>::new());
         for event in events {
-            let prepared = self
-                .rules
-                .prepare(event)
-                .and_then(|request| Ok((self.store_of(&request.route.agent_id)?, request)));
+            let prepared = event.and_then(|event| {
+                let request = self.rules.prepare(event)?;
+                Ok((self.store_of(&request.route.agent_id)?, request))
+            });
             let answer = match prepared {
                 Ok((held, request)) if matches!(request.event.body, Body::Context) => {
                     self.commit(std::mem::take(&mut shares), &mut answers);
                     held.confirm(std::slice::from_ref(&request))
                         .and_then(|()| context::read(&held.store.snapshot()?, &request))
+                        .map_err(E::from)
                 }
                 Ok((held, request)) => {
                     let index = shares
@@ -178,7 +188,7 @@ impl Ingest {
                         });
                     shares[index].places.push(answers.len());
                     shares[index].requests.push(request);
-                    Err(unanswered())
+                    Err(unanswered().into())
                 }
                 Err(refusal) => Err(refusal),
             };
@@ -194,7 +204,7 @@ impl Ingest {
         drop(stores);
     }
 
-    fn commit(&self, shares: Vec<Share>, answers: &mut [Result<Receipt>]) {
+    fn commit<E: From<Error>>(&self, shares: Vec<Share>, answers: &mut [Result<Receipt, E>]) {
         let submitted: Vec<_> = (shares.into_iter())
             .map(|Share { held, places, requests }| (self.submit(&held, requests), places, held))
             .collect();
@@ -203,10 +213,10 @@ impl Ingest {
                 Ok(receipts) => places
                     .into_iter()
                     .zip(receipts)
-                    .for_each(|(place, receipt)| answers[place] = receipt),
-                Err(failure) => {
-                    places.into_iter().for_each(|place| answers[place] = Err(failure.clone()))
-                }
+                    .for_each(|(place, receipt)| answers[place] = receipt.map_err(E::from)),
+                Err(failure) => places
+                    .into_iter()
+                    .for_each(|place| answers[place] = Err(failure.clone().into())),
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::fields::{self, Fields};
 use super::{Address, Body, Content, Event, Message, Patch, Reply};
-use crate::policy::{Origin, Peer, PeerKind};
+use crate::policy::{Origin, Peer, PeerKind, check_given_key};
 use crate::session::{Json, Row};
 use crate::{Error, Result};
 
@@ -38,7 +38,7 @@ impl Event {
         // In a transcript all three are of the type `message`, so they may be sent that way too.
         let role = fields.id("role")?.filter(|role| kind == "message" && role != "user");
         let body = match role.as_deref().unwrap_or(&kind) {
-            role @ ("assistant" | "toolResult") => reply(role, fields)?.into(),
+            role @ ("assistant" | "toolResult") => reply(role, &mut fields)?.into(),
             _ if role.is_some() => {
                 return Err(fields.must_be("role", "user, assistant or toolResult"));
             }
@@ -60,6 +60,7 @@ impl Event {
             "context" => Body::Context,
             _ => return Err(fields.must_be("type", TYPES)),
         };
+        fields.refuse_rest("only the members of this type of event")?;
         Ok(Self { to, body, id, at_ms, session_id })
     }
 }
@@ -77,7 +78,9 @@ fn address(fields: &mut Fields<'_>, agent_id: Option<String>) -> Result<Address>
         (Some(_), None) => Err(Error::Invalid(
             "agentId goes with sessionKey; bindings choose the agent of an origin".into(),
         )),
-        (None, Some(key)) => Ok(Address::Key { agent_id, key }),
+        (None, Some(key)) => {
+            check_given_key(agent_id.as_deref(), &key).map(|()| Address::Key { agent_id, key })
+        }
         _ => Err(Error::Invalid("give either origin or sessionKey".into())),
     }
 }
@@ -142,8 +145,8 @@ fn message(fields: &mut Fields<'_>) -> Result<Message> {
 }
 
 /// Whatever else the event holds is part of the message.
-fn reply(role: &str, mut fields: Fields<'_>) -> Result<Reply> {
-    let mut reply = Reply::with_role(role, content(&mut fields)?);
+fn reply(role: &str, fields: &mut Fields<'_>) -> Result<Reply> {
+    let mut reply = Reply::with_role(role, content(fields)?);
     fields
         .rest()
         .filter(|(_, value)| !value.is_null())

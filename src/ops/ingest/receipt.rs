@@ -43,6 +43,19 @@ pub struct Receipt {
     pub row: Option<Row>,
 }
 
+impl Receipt {
+    /// As `clawstore ingest` prints it.
+    pub fn as_answer(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Stored<'r> {
+            ok: bool,
+            #[serde(flatten)]
+            receipt: &'r Receipt,
+        }
+        Stored { ok: true, receipt: self }
+    }
+}
+
 /// A system notice.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {

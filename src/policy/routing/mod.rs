@@ -195,11 +195,10 @@ impl Routing {
         check_key_part("origin.topicId", origin.topic().unwrap_or_default())?;
         let (scope, is_direct) = (self.scope_of(origin), origin.kind() == PeerKind::Direct);
         match origin.peer_id() {
-            None if origin.peer.is_none() || scope == DmScope::Main => Ok(()),
+            _ if origin.peer.is_none() || (is_direct && scope == DmScope::Main) => Ok(()),
             None => Err(Error::Invalid(
                 "origin.peer.id is empty, and all chats without an id would share one session; give the id".into(),
             )),
-            Some(_) if is_direct && scope == DmScope::Main => Ok(()),
             Some(id) if is_direct && self.links.is_impostor(&channel, id, scope != DmScope::Peer) => {
                 Err(Error::Invalid(
                     "origin.peer.id would pass for a person in session.identityLinks; list it there as channel:id if it is that person, or else rename the link".into(),
@@ -233,6 +232,20 @@ impl Routing {
             false => key::fold(&format!("agent:{agent_id}:{rest}")),
         };
         Route { agent_id: agent_id.to_owned(), session_key }
+    }
+}
+
+/// Refuses a caller's key for which [`Routing::route_key`] would have to guess.
+pub(crate) fn check_given_key(agent_id: Option<&str>, given: &str) -> Result<()> {
+    let given = given.trim();
+    match (key::split(given), agent_id.map(key::agent_id)) {
+        (Some((own, _)), Some(named)) if key::agent_id(own) != named => {
+            Err(Error::Invalid(format!("the key belongs to another agent than {named}")))
+        }
+        (None, _) if given.is_empty() || given.starts_with("agent:") => Err(Error::Invalid(
+            "a key, and each part of agent:<id>:<rest>, must not be empty".into(),
+        )),
+        _ => Ok(()),
     }
 }
 

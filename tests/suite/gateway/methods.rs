@@ -233,3 +233,19 @@ fn writes_stop_when_openclaw_takes_the_sessions_back() {
     }
     assert_eq!(keys(&wire.ok("sessions.list", json!({}))), ["main", "hook:old"]);
 }
+
+#[test]
+fn history_names_the_sender_and_a_context_is_not_served_in_a_batch() {
+    let sandbox = Sandbox::new();
+    let (_server, mut wire) = serve(&sandbox);
+    let said = json!({"type": "message", "sessionKey": "main", "text": "x", "senderId": "7"});
+    let context = json!({"type": "context", "sessionKey": "main"});
+    let results = wire.ok("sessions.ingest", json!({"events": [said, context]}))["results"].take();
+    let history = wire.ok("chat.history", json!({"sessionKey": "main"}));
+    let more = &history["messages"][0]["__openclaw"];
+    assert_eq!(
+        json!([more["senderId"], more["id"], results[1]["ok"]]),
+        json!(["7", results[0]["entryId"], false])
+    );
+    assert_eq!(wire.ok("sessions.ingest", context)["context"][0]["id"], more["id"]);
+}

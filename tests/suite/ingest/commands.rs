@@ -47,6 +47,14 @@ fn the_channels_lists_say_who_may_give_commands() {
 }
 
 #[test]
+fn addressing_a_session_by_key_does_not_authorise_a_named_sender() {
+    let senders =
+        [json!({"senderId": "7"}), json!({"senderId": "7", "authorized": true}), json!({})];
+    let events = senders.map(|sender| with(event("message", json!({"text": "/new"})), sender));
+    assert_eq!(column(&Sandbox::new().ingest(&events), "reset"), json!([null, "manual", "manual"]));
+}
+
+#[test]
 fn commands_allow_from_is_the_only_list_where_it_applies() {
     let config = json!({"commands": {"allowFrom": {"*": ["root"], "discord": ["user:5"]}}, "channels": {"irc": {"allowFrom": ["*"]}}});
     let vouched = json!({"authorized": true});

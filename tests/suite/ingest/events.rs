@@ -26,7 +26,7 @@ fn a_run_becomes_a_chain_of_entries_and_updates_the_row() {
     ]);
     assert_eq!(home.exported_row(MAIN)["status"], "running");
     home.ingest(&[
-        event("toolResult", json!({"toolCallId": "c1", "toolName": "read", "text": "milk"})),
+        event("toolResult", json!({"toolCallId": "c1", "text": "milk"})),
         event("assistant", json!({"text": "Milk.", "usage": {"input": 20, "output": 2, "cacheRead": 100, "cost": 0.5}, "at": NOON_MS + 900})),
     ]);
 
@@ -38,6 +38,7 @@ fn a_run_becomes_a_chain_of_entries_and_updates_the_row() {
     );
     assert_eq!(column(&records[2..], "parentId"), column(&records[1..4], "id"));
     assert_eq!(records[1].get("parentId"), Some(&Value::Null));
+    assert_eq!(records[3]["message"]["toolName"], "unknown");
     let row = home.exported_row(MAIN);
     let expected = json!({
         "status": "done", "runtimeMs": 900, "model": "small", "inputTokens": 120, "outputTokens": 7,
@@ -276,4 +277,22 @@ fn threads_that_share_an_ingest_build_one_unbroken_chain() {
     let context = home.ingest(&[event("context", json!({}))]).remove(0);
     assert_eq!(context["context"].as_array().unwrap().len(), 20);
     assert_eq!(home.exported_log(&context, ".jsonl").len(), 21);
+}
+
+/// Every context of a batch used to be gathered before the first was printed.
+#[test]
+fn a_context_is_handed_over_before_later_events_are_taken() {
+    let home = Sandbox::new();
+    // More than a pipe holds, so `ingest` waits until the answer is read.
+    home.ingest(&[event("message", json!({"text": "x".repeat(4 << 20)}))]);
+    let mut runtime = home.runtime();
+    let later = event("message", json!({"sessionKey": "later", "text": "x"}));
+    let lines = format!("{}\n{later}\n", event("context", json!({})));
+    runtime.child.stdin.as_ref().unwrap().write_all(lines.as_bytes()).unwrap();
+    runtime.answers.fill_buf().unwrap();
+    assert_eq!(home.keys(), ["main"]);
+    drop(runtime.child.stdin.take());
+    assert_eq!(runtime.answers.lines().count(), 2);
+    assert!(runtime.child.wait().unwrap().success());
+    assert_eq!(home.keys(), ["later", "main"]);
 }

@@ -183,13 +183,9 @@ fn resetting_one_of_two_keys_that_share_a_transcript_leaves_the_other_its_own() 
     home.session("main", "shared", 0, &["earlier"]);
     home.session("twin", "shared", 0, &["earlier"]);
     home.migrate();
-    let twin = |kind: &str| event(kind, json!({"sessionKey": "twin", "text": "later"}));
-    let answers = home.ingest(&[
-        twin("message"),
-        event("reset", json!({})),
-        twin("message"),
-        twin("context"),
-    ]);
+    let twin = event("message", json!({"sessionKey": "twin", "text": "later"}));
+    let context = event("context", json!({"sessionKey": "twin"}));
+    let answers = home.ingest(&[twin.clone(), event("reset", json!({})), twin, context]);
     assert_eq!(answers[3]["context"].as_array().unwrap().len(), 3);
     assert_eq!(json_lines(&home.export()["shared.jsonl"]).len(), 4);
     home.ok(&["verify"]);

@@ -64,7 +64,7 @@ fn a_purge_leaves_no_id_and_no_notice_in_any_file() {
     home.ingest(&[
         secret("notice", "a"),
         secret("message", "b"),
-        secret("reset", "c"),
+        event("reset", json!({"sessionKey": "side", "id": "secret-id-c"})),
         secret("notice", "d"),
         kept.clone(),
     ]);
@@ -83,13 +83,10 @@ fn a_purge_leaves_no_id_and_no_notice_in_any_file() {
 fn an_id_is_forgotten_when_its_generation_expires() {
     let home = Sandbox::new();
     home.config(json!({"session": {"maintenance": {"resetArchiveRetention": "1d"}}}));
-    let old =
-        |kind: &str| event(kind, json!({"text": "x", "id": kind, "at": home.now_ms - 2 * DAY_MS}));
-    home.ingest(&[old("message"), old("reset")]);
+    let old = |kind: &str| event(kind, json!({"id": kind, "at": home.now_ms - 2 * DAY_MS}));
+    let message = with(old("message"), json!({"text": "x"}));
+    home.ingest(&[message.clone(), old("reset")]);
     home.ok(&["sessions", "cleanup", "--enforce"]);
     home.ok(&["verify"]);
-    assert_eq!(
-        column(&home.ingest(&[old("reset"), old("message")]), "duplicate"),
-        json!([true, null])
-    );
+    assert_eq!(column(&home.ingest(&[old("reset"), message]), "duplicate"), json!([true, null]));
 }

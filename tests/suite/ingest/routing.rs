@@ -110,3 +110,28 @@ fn a_bad_setting_is_named_before_anything_is_written() {
         assert_eq!(home.files().len(), 1);
     }
 }
+
+#[test]
+fn a_mistake_that_would_misfile_a_message_or_grant_a_command_is_refused() {
+    let home = Sandbox::new();
+    let to_key = |key: &str| event("message", json!({"sessionKey": key, "text": "x"}));
+    let (events, causes): (Vec<_>, Vec<_>) = [
+        (
+            with(said(&direct("irc", "7"), "/new"), json!({"authorised": false})),
+            "authorised is unknown",
+        ),
+        (event("hook", json!({"text": "x"})), "sessionKey is unknown"),
+        (event("reset", json!({"ID": "r1"})), "ID is unknown"),
+        (said(&group("irc", ""), "x"), "origin.peer.id is empty"),
+        (to_key(" "), "must not be empty"),
+        (to_key("agent:main:"), "must not be empty"),
+        (with(to_key(MAIN), json!({"agentId": "work"})), "another agent"),
+    ]
+    .into_iter()
+    .unzip();
+    let answers = json_lines(home.pipe(&["ingest"], &events).exits(1).stdout);
+    for (answer, cause) in answers.iter().zip(causes) {
+        assert!(answer["error"]["message"].to_string().contains(cause), "{cause}: {answer}");
+    }
+    assert!(home.keys().is_empty());
+}
