@@ -79,7 +79,8 @@ fn redact_members(
     are_properties: bool,
 ) -> Map<String, Value> {
     let media = take_media(&mut members);
-    let pair_name = ["name", "key"].into_iter().filter_map(|name| members.get(name)?.as_str());
+    let pair_name =
+        ["name", "key", "Name", "Key"].into_iter().filter_map(|name| members.get(name)?.as_str());
     let is_secret_pair = pair_name.map(class_of).any(|class| class >= Class::Sensitive);
     let mut kept = Map::new();
     for (name, value) in members {
@@ -93,7 +94,7 @@ fn redact_members(
             (Class::Secret, _) => continue,
             (_, value @ (Value::Null | Value::Bool(_))) => value,
             (Class::Sensitive, _) | (Class::SensitiveText, Value::String(_)) => REDACTED.into(),
-            _ if is_secret_pair && name == "value" => REDACTED.into(),
+            _ if is_secret_pair && name.eq_ignore_ascii_case("value") => REDACTED.into(),
             (_, Value::Object(inner)) => redact_members(inner, places, name == "properties").into(),
             (_, value) => redact(value, places),
         };
@@ -143,9 +144,10 @@ fn class_of(name: &str) -> Class {
 
 /// Whether `item` is a flag or a header's name whose value is a secret.
 fn announces_secret(item: &str) -> bool {
-    item.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    let least = if item.starts_with("--") { Class::SensitiveText } else { Class::Sensitive };
+    item.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         && (item.contains('-') || ["authorization", "cookie"].contains(&&*item.to_lowercase()))
-        && class_of(item) >= Class::Sensitive
+        && class_of(item) >= least
 }
 
 #[cfg(test)]

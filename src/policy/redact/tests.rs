@@ -41,6 +41,17 @@ fn no_part_of_a_secret_in_text_is_left() {
         &format!("https://api.telegram.org/bot123456789:{long}/send {long}.QQQQQQ.{long}"),
         &format!("build={long}"),
         "QQ.é+QQ@QQ.example, QQ%40QQ.org, @QQ, @QQ:QQ.org and !QQ:QQ.org",
+        "credentials:\n  token: QQ\nprivate_key: |\n  QQ\n  QQ",
+        r#"{"credentials": {"apiKey": "QQ QQ", "id": "QQ"}, "apiKeys": ["QQ", "Q]Q"]}"#,
+        r#"a_token=QQ,secret="QQ QQ"; const token: string = "QQ";"#,
+        "email=QQQQQQQQ.QQQQQQQQ@QQ.com QQ&QQ@QQ.com QQ@fc-QQQQQQQQQ.com",
+        "sid=QQQQQQQQQQQQQQQQ!QQ _csrf=QQQQQQQQQQQQQQQQ Bearer QQQQQQQQ%2FQQ",
+        "\x1b[32msk-QQQQQQQQQQQQQQQQ\x1b[0m \x1b[01;31m\x1b[KTOKEN\x1b[m\x1b[K=QQ",
+        "MASTERKEY=QQ stripe_key=QQ db_pass=QQ SECRET_KEY_BASE: QQ",
+        "run --hf_token QQ --s3-secret QQ --cookie QQ --auth QQ --token \\\n  QQ",
+        r#"["run", "--token", "QQ"] {'key': 'QQ'} {"value": "QQ", "name": "API_TOKEN"}"#,
+        "/?to=%3Ftoken%3DQQ redis://:12/QQ@db <password>QQ</password>",
+        r#"PASSWORD=QQ\ QQ A_TOKEN='QQ'"'"'QQ'"#,
     ] {
         assert!(!redacted(text).contains('Q'), "{text} became {}", redacted(text));
     }
@@ -52,6 +63,7 @@ fn what_is_around_a_secret_stays() {
         ("https://bob:pw@example.com/x", "https://bob:<redacted>@example.com/x"),
         ("/x?token=a&page=2&api_key=b", "/x?token=<redacted>&page=2&api_key=<redacted>"),
         ("call 15550100123 or +1 (555) 010-0123.", "call <redacted-id> or <redacted-id>."),
+        ("tg_123456789_x, 4111 1111 1111 1111", "tg_<redacted-id>_x, <redacted-id>"),
         ("/home/u/ws and /home/u/ws2, not /home/user", "$WORKSPACE_DIR and ~/ws2, not /home/user"),
     ] {
         assert_eq!(redacted(text), expected);
@@ -65,15 +77,15 @@ fn what_is_around_a_secret_stays() {
 fn members_go_by_their_names_and_a_schema_keeps_its_properties() {
     let given = json!({
         "X-Auth-Token": {"a": 1}, "maxTokens": 5, "sessionKey": "k", "cookie": ["c"], "cvv": 123,
-        "env": [{"name": "DB_PASSWORD", "value": 7}, {"name": "HOST", "value": "h"}],
-        "argv": ["run", "--token", "t", "now"],
+        "env": [{"name": "DB_PASSWORD", "Value": 7}, {"name": "HOST", "value": "h"}],
+        "argv": ["run", "--token", "t", "--hf_token", "t", "--key", "k", "now"],
         "a@example.com": 1, "b@example.com": 2,
         "properties": {"token": {"type": "string", "default": "t"}, "secret": "s"},
     });
     let expected = json!({
         "maxTokens": 5, "sessionKey": "k", "cookie": REDACTED, "cvv": REDACTED,
-        "env": [{"name": "DB_PASSWORD", "value": REDACTED}, {"name": "HOST", "value": "h"}],
-        "argv": ["run", "--token", REDACTED, "now"],
+        "env": [{"name": "DB_PASSWORD", "Value": REDACTED}, {"name": "HOST", "value": "h"}],
+        "argv": ["run", "--token", REDACTED, "--hf_token", REDACTED, "--key", REDACTED, "now"],
         "<redacted-email>": 1, "<redacted-email> (8)": 2,
         "properties": {"token": {"type": "string"}},
     });

@@ -10,13 +10,24 @@ use super::{Places, REDACTED};
 /// How the names of secrets end.
 const SECRET_NAME: &str = r"(?i-u:api[_-]?keys?|(?:access|secret|private|signing|encryption)[_-]?key
     |pass(?:word|wd|phrase)|secret|token|credentials?|jwt|card[_-]?number|cv[cv]|security[_-]?code)
-    |_(?:KEY|PASS|PWD|AUTH)";
+    |[A-Z_]KEY|_(?:PASS|PWD|AUTH|KEY_BASE)";
 
 /// Names that mean a secret only before `=`.
 const SHORT_NAME: &str = r"(?i-u:pass|pwd|key|auth|session|signature)";
 
 /// A value in quotes, or in quotes within quotes. One that is not closed runs on.
-const QUOTED: &str = r#""((?s:[^"\\]|\\.)*)|'([^']*)|\\+"(.*?)(?:\\+"|(?m:$))"#;
+const QUOTED: &str = r#""((?s:[^"\\]|\\.)*) | '((?:[^']|'\\''|'"'"'|'')*)
+    | \\+"(.*?)(?:\\+"|(?m:$))"#;
+
+/// A YAML block, or a list or an object as far as its first closing bracket.
+const NESTED: &str = r#"[|>][+-]?((?:\r?\n[\ \t]+.*)+)
+    | ([\[{](?:"(?:[^"\\]|\\.)*"?|\\.|[^\]}])*[^\s,]*)"#;
+
+/// Whatever follows the characters that a token is expected to have, up to a separator.
+const REST: &str = r#"[^\s&"'`,;)\]}>\x3c\\]*"#;
+
+/// What looked like a value can end in the name of the next secret, this far from its end.
+const OVERLAP_BYTES: usize = 256;
 
 /// How the tokens of well-known services start. Each goes on for ten characters or more.
 const TOKEN_PREFIXES: &str = r"sk-|[sr]k_|gh[pousr]_|github_pat_|gl(?:pat|oas|dt|rt|ptt)-|glsa_|glc_
@@ -28,30 +39,36 @@ const TOKEN_PREFIXES: &str = r"sk-|[sr]k_|gh[pousr]_|github_pat_|gl(?:pat|oas|dt
 
 /// In each pattern, the group that takes part in a match is what goes. `<` is a word's edge.
 static SECRETS: LazyLock<Rules> = LazyLock::new(|| {
-    let assigned = r#"\\*["']?\s*(?:=>|:=|[:=])\s*"#;
-    let value = format!(r"(?:{QUOTED}|(\S+))");
+    let assigned = r#"\\*["']?\s*(?::\ &?[Ss]tr(?:ing)?\ =|=>|:=|[:=]|%3D)\s*"#;
+    let value = format!(r"(?:{QUOTED}|{NESTED}|((?:\\\ |\S)+))");
     // Only in a URL's query does `&` end a value.
     let (outside_query, parameter) =
         (r"(?:^|[^?&A-Za-z0-9_.-])", format!(r"(?:{QUOTED}|([^&\s]+))"));
+    let flag = format!("(?:[A-Za-z0-9_.-]*(?:{SECRET_NAME})|key|pass|auth|cookie)");
     let plain = [
         r"-----BEGIN[A-Z0-9\ ]*PRIVATE\ KEY[A-Z\ ]*-----(?s:(.*?))(?:-----END|\z)".to_owned(),
-        r"(?i-u:bearer)\s+([A-Za-z0-9._~+/=:|-]{8,}) | (?:Basic|BASIC)\s+([A-Za-z0-9+/=]{8,})"
-            .to_owned(),
+        format!(r"(?i-u:bearer)\s+([A-Za-z0-9._~+/=:|%-]{{8,}}{REST})"),
+        format!(r"(?:Basic|BASIC)\s+([A-Za-z0-9+/=]{{8,}}{REST})"),
         format!(r"(?i-u:authorization|cookie|jwt-assertion){assigned}(?:Bearer\ |Basic\ )?(.+)"),
         format!(r"{outside_query}[A-Za-z0-9_.-]*(?:{SECRET_NAME}){assigned}{value}"),
         format!(r"[?&][A-Za-z0-9_.-]*(?:{SECRET_NAME}){assigned}{parameter}"),
-        format!(r"{outside_query}(?:[A-Za-z0-9_.-]*[.-])?{SHORT_NAME}={value}"),
+        format!(r"{outside_query}(?:[A-Za-z0-9_.-]*[_.-])?{SHORT_NAME}={value}"),
         format!(r"[?&](?:[A-Za-z0-9_.-]*[_.-])?(?:{SHORT_NAME}|code|sig)={parameter}"),
-        r#""(?:key|session|signature|auth|pass)\\*"\s*:\s*\\*"((?:[^"\\]|\\.)*)"#.to_owned(),
+        format!(r#"["']{SHORT_NAME}\\*["']\s*:\s*(?:{QUOTED})"#),
+        format!(r"\x3c[A-Za-z0-9_:-]*(?:{SECRET_NAME})>([^\x3c]+)\x3c/"),
+        format!(
+            r#""value":\s*"((?:[^"\\]|\\.)*)",\s*"(?:name|key)":\s*"[\w.-]*(?:{SECRET_NAME})""#
+        ),
         format!(r#"(?:{SECRET_NAME})\\*["']?,?\s*(?:\\*["'])?value{assigned}{value}"#),
         // These can hold spaces.
         r#"(?i-u:pass(?:word|wd|phrase))(?::|\ is:?)[\ \t]+([^"'\s].*)"#.to_owned(),
         format!(r"(?i-u:pass(?:word|phrase)|token|api\ key|secret\ key)\ is\ {value}"),
-        format!(r"(?:^|[\s\x22'])--?(?:[A-Za-z-]*(?:{SECRET_NAME})|key|pass)[\ \t]+{value}"),
+        format!(r#"(?:^|[\s"'])--?{flag}(?:[\ \t]+(?:\\\n\s*)?|\\*["'],\s*){value}"#),
         r#"\s(?:-u|--user)[\ =]["']?[^\s:]+:(\S+)"#.to_owned(),
         // Digits and a slash after the colon are a port.
         r"://[^\s/:]*:([0-9]*[^\s/0-9]\S*|[0-9]+)@".to_owned(),
-        r"<[A-Za-z][A-Za-z0-9_.-]*=([A-Za-z0-9+/._~%=-]{16,})".to_owned(),
+        r"(?:sql|postgres|redis|mongodb|srv|amqp)s?://[^\s/:]*:(\S+)@".to_owned(),
+        format!(r"[A-Za-z][A-Za-z0-9_.-]*=([A-Za-z0-9+/._~%=-]{{16,}}{REST})"),
         r";base64,([A-Za-z0-9+/=]+)".to_owned(),
         format!(
             r"(?:<|_|\\[nrt]|%[0-9A-F]{{2}})((?:{TOKEN_PREFIXES})[A-Za-z0-9_.+/=,@-]{{8,}}[A-Za-z0-9_=-])"
@@ -70,23 +87,33 @@ static SECRETS: LazyLock<Rules> = LazyLock::new(|| {
 });
 
 static CONTACTS: LazyLock<Rules> = LazyLock::new(|| {
-    // A UUID matches without a group, so that its digits are not taken for a number.
-    let number = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}
-        | (\+[0-9][0-9\ ().-]{7,}[0-9]) | <([0-9]{9,})< | <([0-9]{3}[)\ .-]{1,2}[0-9]{3}[.-][0-9]{4})<";
+    // A UUID or a hash matches without a group, so that its digits are not taken for a number.
+    let number = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12} | <[0-9a-f]{32,}<
+        | (\+[0-9][0-9\ ().-]{7,}[0-9]) | ([0-9]{9,}) | <([0-9]{3}[)\ .-]{1,2}[0-9]{3}[.-][0-9]{4})<
+        | <([0-9]{4}(?:(?:[\ -][0-9]{4}){3}|[\ -][0-9]{6}[\ -][0-9]{5}))<";
+    // Likewise a URL's password, which with the host looks like an address.
+    let email = r"://[^\s/:@%]*:[^\s/@]+@ | ([\w.%+'&!\#$*^~-]+(?:@|%40)(?:[\w-]+\.)+\pL[\w-]+)";
     // Likewise a package's scope.
     let handle = r"(?:^|[^\w@>/])(?:@[a-z0-9-]+/[a-z]|(@[A-Za-z0-9_]{2,}(?:[.-][A-Za-z0-9_]+)*))";
     let rules = [
         (r"([@!\#][A-Za-z0-9._=/+-]+:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)", "<redacted-matrix-id>"),
-        (r"([\w.%+'-]+(?:@|%40)(?:[\w-]+\.)+\pL[\w-]+)", "<redacted-email>"),
+        (email, "<redacted-email>"),
         (handle, "<redacted-handle>"),
         (number, "<redacted-id>"),
     ];
     Rules::new(rules.map(|(pattern, stand_in)| (pattern.to_owned(), stand_in)))
 });
 
+/// Colours in a tool's output, which would part a secret from its name.
+static COLOURS: LazyLock<Rules> =
+    LazyLock::new(|| Rules::new([(r"(\x1b\[[0-9;]*[mK])".to_owned(), "")]));
+
 pub(super) fn redact(text: String, places: &Places) -> String {
-    // Secrets first: a URL's password and host look like an address.
-    let text = CONTACTS.apply(SECRETS.apply(text));
+    let colours = COLOURS.spans(&text);
+    let text = replace(text, colours);
+    // Every rule sees the same text, so that none can hide part of a secret from another.
+    let spans = [SECRETS.spans(&text), CONTACTS.spans(&text)].concat();
+    let text = replace(text, spans);
     places.0.iter().fold(text, |text, (dir, stand_in)| {
         let is_name = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
         let spans = text.match_indices(dir.as_str()).map(|(at, _)| at..at + dir.len());
@@ -114,16 +141,25 @@ impl Rules {
         Self { any, each }
     }
 
-    /// Every rule sees the text as it was, so that none can hide part of a secret from another.
-    fn apply(&self, text: String) -> String {
-        let rules = self.any.matches(&text).into_iter().map(|index| &self.each[index]);
-        let spans = rules.flat_map(|(regex, stand_in)| {
-            let groups = regex.captures_iter(&text);
-            let groups = groups.filter_map(|found| found.iter().skip(1).flatten().next());
-            groups.filter(|group| !group.is_empty()).map(|group| (group.range(), *stand_in))
-        });
-        let spans = spans.collect();
-        replace(text, spans)
+    fn spans(&self, text: &str) -> Vec<(Range<usize>, &'static str)> {
+        let mut spans = Vec::new();
+        for (regex, stand_in) in self.any.matches(text).iter().map(|index| &self.each[index]) {
+            let mut from = 0;
+            while let Some(found) = regex.captures_at(text, from) {
+                let whole = found.get_match();
+                from = whole.end();
+                let group = found.iter().skip(1).flatten().next();
+                let Some(span) = group.filter(|group| !group.is_empty()) else { continue };
+                let again =
+                    span.start().saturating_sub(1).max(span.end().saturating_sub(OVERLAP_BYTES));
+                let again = text.floor_char_boundary(again);
+                if span.start() > whole.start() && again > whole.start() {
+                    from = again;
+                }
+                spans.push((span.range(), *stand_in));
+            }
+        }
+        spans
     }
 }
 
