@@ -135,7 +135,7 @@ impl Target {
         retrying(|| read(&self.view(scope)?))
     }
 
-    fn view(&self, scope: Scope<'_>) -> Result<View> {
+    pub(super) fn view(&self, scope: Scope<'_>) -> Result<View> {
         let store = self.store()?;
         let of_store = |store: &Store| Ok(View::Store(Box::new(store.snapshot()?)));
         let (location, store) = match (&self.location, store) {

@@ -144,7 +144,9 @@ impl Cursor {
         name: &LogName,
         gatherer: &mut Gatherer,
     ) -> Result<Option<Place>> {
-        let Some(log) = source.source_logs()?.iter().find(|found| found.log.name == *name) else {
+        let logs = source.source_logs()?;
+        let Ok(log) = logs.binary_search_by(|found| found.log.name.cmp(name)).map(|at| &logs[at])
+        else {
             return Ok(None);
         };
         let resumed = match self.place {

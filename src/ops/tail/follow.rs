@@ -1,12 +1,14 @@
-//! Follows one key from generation to generation.
+//! Follows keys from generation to generation.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use super::Activity;
 use super::cursor::Cursor;
 use crate::Result;
-use crate::ops::View;
 use crate::ops::generations::{ended_at_ms, is_copy};
+use crate::ops::target::retrying;
+use crate::ops::{Scope, Target, View};
 use crate::session::{Detail, Log, LogName, Session, Sessions};
 
 /// The names that a session's trajectory may have, the likelier first.
@@ -18,13 +20,19 @@ pub(in crate::ops) fn trajectory_names(session: &Session) -> Vec<LogName> {
     names
 }
 
-/// How far a key has been read.
+/// How far some keys of one target have been read.
 #[derive(Debug, Clone)]
-pub(super) struct Follower {
-    pub key: String,
+pub(super) struct Followers {
+    each: Vec<Follower>,
+    /// The stems of the generations that need no more reading.
+    past: HashSet<String>,
+    has_started: bool,
+}
+
+#[derive(Debug, Clone)]
+struct Follower {
+    key: String,
     generation: Option<Generation>,
-    /// The stems of the generations that need no more reading. `None` before the first read.
-    past: Option<HashSet<String>>,
 }
 
 #[derive(Debug, Clone)]
@@ -36,25 +44,88 @@ struct Generation {
     runtime_ms: Option<Option<i64>>,
 }
 
-impl Follower {
-    pub fn new(key: String) -> Self {
-        Self { key, generation: None, past: None }
+impl Followers {
+    pub fn new(keys: impl Iterator<Item = String>) -> Self {
+        let each = keys.map(|key| Follower { key, generation: None }).collect();
+        Self { each, past: HashSet::new(), has_started: false }
     }
 
     /// The logs whose growth would be news.
     pub fn logs(&self) -> impl Iterator<Item = &LogName> {
-        let logs =
-            self.generation.iter().flat_map(|now| now.trajectories.iter().chain([&now.transcript]));
+        let current = self.each.iter().flat_map(|follower| &follower.generation);
+        let logs = current.flat_map(|now| now.trajectories.iter().chain([&now.transcript]));
         logs.map(|(name, _)| name)
     }
 
-    /// The last `keep` activities since the previous call.
-    pub fn advance(&mut self, view: &View, keep: usize) -> Result<Vec<Activity>> {
-        let current = view.session(&self.key, Detail::Brief)?.and_then(|now| Generation::of(&now));
+    /// For each key, the last `keep` activities since the previous call. A failure moves nothing on.
+    pub fn advance(&mut self, target: &Target, keep: usize) -> Result<Vec<Vec<Activity>>> {
+        let (next, found) = retrying(|| {
+            let (mut next, mut found) = (self.clone(), Vec::new());
+            while let Some(first) = self.each.get(found.len()) {
+                let view = target.view(Scope::Session(&first.key))?;
+                // A store catches up key by key. A source costs as much for one key as for all.
+                let end = match view {
+                    View::Store(_) => found.len() + 1,
+                    View::Source(_) => self.each.len(),
+                };
+                found.extend(next.read(&view, found.len()..end, keep)?);
+            }
+            Ok((next, found))
+        })?;
+        *self = Self { has_started: true, ..next };
+        Ok(found)
+    }
+
+    fn read(
+        &mut self,
+        view: &View,
+        which: Range<usize>,
+        keep: usize,
+    ) -> Result<Vec<Vec<Activity>>> {
+        let followers = &mut self.each[which];
+        let keys = followers.iter().map(|follower| follower.key.clone()).collect();
+        let rows = view.sessions(&keys, Detail::Brief)?;
+        if !self.has_started {
+            let logs = generations(view, &followers[0].key)?;
+            self.past.extend(logs.iter().map(|log| log.name.stem().to_owned()));
+        }
+        let advance = |follower: &mut Follower| {
+            let current = rows.get(&follower.key).and_then(Generation::of);
+            if !self.has_started {
+                follower.generation.clone_from(&current);
+            }
+            follower.advance(view, current, &mut self.past, keep)
+        };
+        followers.iter_mut().map(advance).collect()
+    }
+}
+
+/// Oldest first: those of `key` in a store, and everyone's in a source.
+fn generations(view: &View, key: &str) -> Result<Vec<Log>> {
+    let mut logs: Vec<Log> = match view {
+        View::Store(snapshot) => snapshot.logs_of(key)?,
+        View::Source(source) => {
+            source.source_logs()?.iter().map(|found| found.log.clone()).collect()
+        }
+    };
+    logs.retain(|log| log.kind().is_conversation() && !is_copy(log));
+    logs.sort_by_key(ended_at_ms);
+    Ok(logs)
+}
+
+impl Follower {
+    fn advance(
+        &mut self,
+        view: &View,
+        current: Option<Generation>,
+        past: &mut HashSet<String>,
+        keep: usize,
+    ) -> Result<Vec<Activity>> {
         let stem = |generation: &Option<Generation>| Some(generation.as_ref()?.stem().to_owned());
         let mut found = Vec::new();
-        if self.past.is_none() || stem(&current) != stem(&self.generation) {
-            found = self.finish_others(view, stem(&current))?;
+        past.extend(stem(&current).into_iter().chain(stem(&self.generation)));
+        if stem(&current) != stem(&self.generation) {
+            found = self.finish_others(view, past)?;
             self.move_to(current);
         } else if let (Some(now), Some(current)) = (&mut self.generation, current) {
             (now.session_id, now.transcript.0) = (current.session_id, current.transcript.0);
@@ -66,25 +137,8 @@ impl Follower {
     }
 
     /// Reads to their ends the generation that was current, and any that came and went unseen.
-    fn finish_others(
-        &mut self,
-        view: &View,
-        current_stem: Option<String>,
-    ) -> Result<Vec<Activity>> {
-        let mut logs: Vec<Log> = match view {
-            View::Store(snapshot) => snapshot.logs_of(&self.key)?,
-            View::Source(source) => {
-                source.source_logs()?.iter().map(|found| found.log.clone()).collect()
-            }
-        };
-        logs.retain(|log| log.kind().is_conversation() && !is_copy(log));
-        logs.sort_by_key(ended_at_ms);
-        let Some(mut past) = self.past.take() else {
-            self.past = Some(logs.iter().map(|log| log.name.stem().to_owned()).collect());
-            return Ok(Vec::new());
-        };
-        let mut found = Vec::new();
-        past.extend(current_stem);
+    fn finish_others(&mut self, view: &View, past: &mut HashSet<String>) -> Result<Vec<Activity>> {
+        let (logs, mut found) = (generations(view, &self.key)?, Vec::new());
         if let Some(old) = &mut self.generation {
             // A reset has given its transcript another name.
             if let Some(log) = logs.iter().rfind(|log| log.name.stem() == old.stem()) {
@@ -99,16 +153,12 @@ impl Follower {
                 found.extend(unseen.advance(view, &self.key, usize::MAX)?);
             }
         }
-        self.past = Some(past);
         Ok(found)
     }
 
     fn move_to(&mut self, mut next: Option<Generation>) {
-        if let Some(next) = &mut next {
-            self.past.get_or_insert_default().insert(next.stem().to_owned());
-            if let Some(old) = &self.generation {
-                next.transcript.1 = old.transcript.1.successor();
-            }
+        if let Some((next, old)) = next.as_mut().zip(self.generation.as_ref()) {
+            next.transcript.1 = old.transcript.1.successor();
         }
         // Kept while the key is gone, so that restoring it does not replay its history.
         self.generation = next.or(self.generation.take());

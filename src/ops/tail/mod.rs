@@ -4,11 +4,12 @@ mod cursor;
 mod event;
 mod follow;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 pub use self::event::Activity;
 pub(super) use self::event::is_event;
-use self::follow::Follower;
+use self::follow::Followers;
 pub(super) use self::follow::trajectory_names;
 use super::{Scope, Target};
 use crate::session::{Detail, Digest, Newest, Session, Version};
@@ -21,13 +22,15 @@ const POLLS_TO_SETTLE: u32 = 20;
 /// Reads the activity of some sessions. Between calls it holds no file, lock or transaction.
 #[derive(Debug)]
 pub struct Tail {
-    sessions: Vec<Followed>,
+    targets: Vec<Followed>,
 }
 
 #[derive(Debug)]
 struct Followed {
     target: Target,
-    follower: Follower,
+    followers: Followers,
+    /// Where each of their sessions comes in the output.
+    ranks: Vec<usize>,
     pulse: Pulse,
     quiet_polls: u32,
 }
@@ -46,7 +49,7 @@ impl Tail {
 
     /// Of the session `key`.
     pub fn of(target: &Target, key: &str) -> Self {
-        Self { sessions: vec![Followed::new(target, key.to_owned())] }
+        Self { targets: vec![Followed::new(target, &[(0, key)])] }
     }
 
     /// Of the sessions that are running, newest first, or else of the newest. `None` if there are
@@ -75,59 +78,64 @@ impl Tail {
             true => all.retain(|found| found.item.0),
             false => all.truncate(1),
         }
-        let sessions: Vec<_> =
-            all.into_iter().map(|found| Followed::new(found.item.1, found.key)).collect();
-        Ok((!sessions.is_empty()).then_some(Self { sessions }))
+        let followed = |target: &Target| {
+            let own =
+                all.iter().enumerate().filter(|(_, found)| std::ptr::eq(found.item.1, target));
+            let own: Vec<_> = own.map(|(rank, found)| (rank, found.key.as_str())).collect();
+            (!own.is_empty()).then(|| Followed::new(target, &own))
+        };
+        Ok((!all.is_empty())
+            .then(|| Self { targets: targets.iter().filter_map(followed).collect() }))
     }
 
     /// The last `count` activities of each session, one session after another. Call it first.
     pub fn recent(&mut self, count: usize) -> Result<Vec<Activity>> {
-        let mut found = Vec::new();
-        for session in &mut self.sessions {
-            found.extend(session.advance(count)?);
+        let mut found = BTreeMap::new();
+        for target in &mut self.targets {
+            found.extend(target.advance(count)?);
         }
-        Ok(found)
+        Ok(found.into_values().flatten().collect())
     }
 
     /// What has happened since the last call, across resets too. While nothing has, it costs a
     /// few `stat` calls.
     pub fn poll(&mut self) -> Result<Vec<Activity>> {
-        let mut found = Vec::new();
-        for session in &mut self.sessions {
-            match session.poll() {
+        let mut found = BTreeMap::new();
+        for target in &mut self.targets {
+            match target.poll() {
                 // The next poll tries again.
                 Err(Error::SourceChanged { .. } | Error::Busy { .. }) => {
-                    session.pulse = Pulse::default()
+                    target.pulse = Pulse::default()
                 }
                 outcome => found.extend(outcome?),
             }
         }
-        Ok(found)
+        Ok(found.into_values().flatten().collect())
     }
 }
 
 impl Followed {
-    fn new(target: &Target, key: String) -> Self {
-        let (target, follower) = (target.clone(), Follower::new(key));
-        Self { target, follower, pulse: Pulse::default(), quiet_polls: 0 }
+    fn new(target: &Target, ranked_keys: &[(usize, &str)]) -> Self {
+        Self {
+            target: target.clone(),
+            followers: Followers::new(ranked_keys.iter().map(|(_, key)| (*key).to_owned())),
+            ranks: ranked_keys.iter().map(|(rank, _)| *rank).collect(),
+            pulse: Pulse::default(),
+            quiet_polls: 0,
+        }
     }
 
-    fn advance(&mut self, keep: usize) -> Result<Vec<Activity>> {
-        let (follower, found) = self.target.read(Scope::Session(&self.follower.key), |view| {
-            // A read that starts again must not have moved on.
-            let mut follower = self.follower.clone();
-            follower.advance(view, keep).map(|found| (follower, found))
-        })?;
-        self.follower = follower;
-        Ok(found)
+    fn advance(&mut self, keep: usize) -> Result<Vec<(usize, Vec<Activity>)>> {
+        let found = self.followers.advance(&self.target, keep)?;
+        Ok(self.ranks.iter().copied().zip(found).collect())
     }
 
-    fn poll(&mut self) -> Result<Vec<Activity>> {
+    fn poll(&mut self) -> Result<Vec<(usize, Vec<Activity>)>> {
         let mut pulse =
             Pulse { store: store::modified(self.target.store_dir()), ..Pulse::default() };
         if let Some(location) = self.target.location() {
             pulse.source = Some(location.fingerprint()?);
-            let versions = self.follower.logs().map(|log| location.file_version(log));
+            let versions = self.followers.logs().map(|log| location.file_version(log));
             pulse.logs = versions.collect::<Result<_>>()?;
         }
         self.quiet_polls = if pulse == self.pulse { self.quiet_polls.wrapping_add(1) } else { 0 };
