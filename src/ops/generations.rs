@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Scope, Target, resolve};
-use crate::session::{ArchiveReason, Detail, Log, LogKind, LogName, key};
+use crate::session::{ArchiveReason, Detail, Json, Log, LogKind, LogName, Session, key};
 use crate::{Error, Result};
 
 /// A conversation to read.
@@ -58,6 +58,16 @@ pub(super) fn is_copy(log: &Log) -> bool {
     matches!(log.kind(), LogKind::Checkpoint | LogKind::Archive(ArchiveReason::Backup))
 }
 
+/// The ids of a session's generations, as far as its row tells.
+pub(super) fn session_ids(session: &Session) -> Vec<String> {
+    let family = session.row.get("usageFamilySessionIds").into_iter().flat_map(Json::items);
+    let ids = ["sessionId", "previousSessionId"]
+        .into_iter()
+        .filter_map(|name| session.row.get(name))
+        .chain(family);
+    ids.filter_map(Json::as_str).map(Into::into).collect()
+}
+
 impl Subject {
     /// What `given` means: a log's name, whatever [`resolve`] accepts, or an earlier session id.
     /// With `removed`, a key or an id means its latest conversation that was removed.
@@ -86,7 +96,7 @@ impl Subject {
                         || log.key.as_ref().is_some_and(|key| keys.contains(&key::fold(key)))
                 }
             };
-            let logs = target.read(Scope::Everything, |view| view.logs())?.into_iter();
+            let logs = target.read_with_trash(Scope::Everything, |all, _| all.logs())?.into_iter();
             let logs = logs.filter(|log| log.kind().is_conversation() && fits(log));
             found.extend(logs.map(|log| (target, log)));
         }
@@ -123,7 +133,7 @@ impl Target {
     /// Every conversation log, or those in the same history as `of`. Current ones come first, then
     /// the newest.
     pub fn generations(&self, of: Option<&Subject>) -> Result<Vec<Generation>> {
-        self.read(Scope::Everything, |view| {
+        self.read_with_trash(Scope::Everything, |view, _| {
             let (mut current, mut own) = (HashSet::new(), None);
             let key = of.and_then(Subject::key);
             view.scan(Detail::Brief, &mut |session| {

@@ -29,6 +29,7 @@ mod target;
 mod trash;
 mod usage;
 mod venue;
+mod with_trash;
 
 pub use audit::{Risk, RiskLevel, audit};
 pub use bundle::{Bundle, BundleRequest};
@@ -44,7 +45,7 @@ pub use listing::{Listed, Listing, list};
 pub use owner::Owner;
 pub use recall::Recall;
 pub use repair::{Mend, Mending, Repair};
-pub use resolve::resolve;
+pub use resolve::{resolve, resolve_each};
 pub use search::{Case, Hit, Hits, Pattern, Search};
 pub use select::{Intent, Selection};
 pub use show::{Conversation, Extent};

@@ -1,6 +1,6 @@
 //! Finds the session that a person means by a key, the end of a key, or a session id.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{Scope, Selection, Target};
 use crate::session::{Detail, Session, Sessions, key};
@@ -28,12 +28,36 @@ impl Selection {
 /// another case; the session whose current id it is. Fails with [`Error::NotFound`], which
 /// suggests near keys, or with [`Error::Invalid`] if several sessions fit equally well.
 pub fn resolve<'t>(targets: &'t [Target], given: &str) -> Result<(&'t Target, Session)> {
-    let (mut found, mut near) = (Vec::new(), BTreeSet::new());
-    for target in targets {
-        let lookup = target.read(Scope::Rows, |view| look_up(&**view, target.agent_id(), given))?;
-        found.extend(lookup.found.into_iter().map(|(fit, session)| (fit, target, session)));
-        near.extend(lookup.near);
+    match resolve_each(targets, &[given.to_owned()])?.pop().flatten() {
+        Some(found) => Ok(found),
+        None => Err(Error::NotFound(match near_keys(targets, given)?.join(" or ") {
+            near if near.is_empty() => {
+                format!("there is no session {given}; `clawstore sessions` lists the keys")
+            }
+            near => format!("there is no session {given}; did you mean {near}?"),
+        })),
     }
+}
+
+/// What [`resolve`] finds for each of `names`, or `None`, at the cost of resolving one.
+pub fn resolve_each<'t>(
+    targets: &'t [Target],
+    names: &[String],
+) -> Result<Vec<Option<(&'t Target, Session)>>> {
+    let mut found = vec![Vec::new(); names.len()];
+    for target in targets {
+        let fits = target.read(Scope::Rows, |view| look_up(&**view, target.agent_id(), names))?;
+        for (index, fit, session) in fits {
+            found[index].push((fit, target, session));
+        }
+    }
+    names.iter().zip(found).map(|(given, found)| best_fit(given, found)).collect()
+}
+
+fn best_fit<'t>(
+    given: &str,
+    mut found: Vec<(Fit, &'t Target, Session)>,
+) -> Result<Option<(&'t Target, Session)>> {
     let best = found.iter().map(|(fit, ..)| *fit).min();
     found.retain(|(fit, ..)| Some(*fit) == best);
     if found.len() > 1 {
@@ -48,17 +72,11 @@ pub fn resolve<'t>(targets: &'t [Target], given: &str) -> Result<(&'t Target, Se
             names.join(" or ")
         )));
     }
-    found.pop().map(|(_, target, session)| (target, session)).ok_or_else(|| {
-        let near: Vec<_> = near.into_iter().take(MAX_SUGGESTIONS).map(|(_, key)| key).collect();
-        Error::NotFound(match near.is_empty() {
-            true => format!("there is no session {given}; `clawstore sessions` lists the keys"),
-            false => format!("there is no session {given}; did you mean {}?", near.join(" or ")),
-        })
-    })
+    Ok(found.pop().map(|(_, target, session)| (target, session)))
 }
 
 /// How well a session fits, best first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Fit {
     Exact,
     Short,
@@ -66,43 +84,59 @@ enum Fit {
     SessionId,
 }
 
-#[derive(Default)]
-struct Lookup {
-    found: Vec<(Fit, Session)>,
-    /// The nearest keys, each with its distance.
-    near: BTreeSet<(usize, String)>,
-}
-
-fn look_up(sessions: &dyn Sessions, agent_id: &str, given: &str) -> Result<Lookup> {
-    let trimmed = given.trim();
-    let long = key::split(trimmed).is_none().then(|| format!("agent:{agent_id}:{trimmed}"));
-    let mut lookup = Lookup::default();
-    for (fit, key) in [(Fit::Exact, Some(given)), (Fit::Short, long.as_deref())] {
-        if let Some(key) = key
-            && let Some(session) = sessions.session(key, Detail::Brief)?
-        {
-            lookup.found.push((fit, session));
-            return Ok(lookup);
+/// The sessions that fit, each with the index of its name.
+fn look_up(
+    sessions: &dyn Sessions,
+    agent_id: &str,
+    names: &[String],
+) -> Result<Vec<(usize, Fit, Session)>> {
+    let forms = |given: &String| {
+        let long = key::split(given.trim()).is_none();
+        let long = long.then(|| (Fit::Short, format!("agent:{agent_id}:{}", given.trim())));
+        [(Fit::Exact, given.clone())].into_iter().chain(long)
+    };
+    let keys = names.iter().flat_map(forms).map(|(_, key)| key).collect();
+    let by_key = sessions.sessions(&keys, Detail::Brief)?;
+    let (mut found, mut loose) = (Vec::new(), HashMap::<(Fit, String), Vec<usize>>::new());
+    for (index, given) in names.iter().enumerate() {
+        match forms(given).find_map(|(fit, key)| Some((fit, by_key.get(&key)?))) {
+            Some((fit, session)) => found.push((index, fit, session.clone())),
+            None => forms(given)
+                .map(|(_, key)| (Fit::OtherCase, key::fold(&key)))
+                .chain([(Fit::SessionId, given.trim().to_owned())])
+                .for_each(|form| loose.entry(form).or_default().push(index)),
         }
     }
+    if !loose.is_empty() {
+        sessions.scan(Detail::Brief, &mut |session| {
+            let id = session.session_id().map(|id| (Fit::SessionId, id.into_owned()));
+            for form in id.into_iter().chain([(Fit::OtherCase, key::fold(&session.key))]) {
+                let meant = loose.get(&form).into_iter().flatten();
+                found.extend(meant.map(|&index| (index, form.0, session.clone())));
+            }
+            Ok(())
+        })?;
+    }
+    Ok(found)
+}
 
-    let folded: Vec<String> = long.as_deref().into_iter().chain([given]).map(key::fold).collect();
-    let typed = rest_of(trimmed).to_lowercase();
-    sessions.scan(Detail::Brief, &mut |session| {
-        let (rest, id) = (rest_of(&session.key).to_lowercase(), session.session_id());
-        if rest.trim() == typed && folded.contains(&key::fold(&session.key)) {
-            lookup.found.push((Fit::OtherCase, session));
-        } else if id.as_deref() == Some(trimmed) {
-            lookup.found.push((Fit::SessionId, session));
-        } else if let Some(distance) = distance(&typed, &rest, id.as_deref()) {
-            lookup.near.insert((distance, session.key));
-            if lookup.near.len() > MAX_SUGGESTIONS {
-                lookup.near.pop_last();
+/// Nearest first.
+fn near_keys(targets: &[Target], given: &str) -> Result<Vec<String>> {
+    let (typed, mut near) = (rest_of(given.trim()).to_lowercase(), BTreeSet::new());
+    let mut offer = |session: Session| {
+        let rest = rest_of(&session.key).to_lowercase();
+        if let Some(distance) = distance(&typed, &rest, session.session_id().as_deref()) {
+            near.insert((distance, session.key));
+            if near.len() > MAX_SUGGESTIONS {
+                near.pop_last();
             }
         }
         Ok(())
-    })?;
-    Ok(lookup)
+    };
+    for target in targets {
+        target.read(Scope::Rows, |view| view.scan(Detail::Brief, &mut offer))?;
+    }
+    Ok(near.into_iter().map(|(_, key)| key).collect())
 }
 
 fn rest_of(key: &str) -> &str {

@@ -56,7 +56,7 @@ impl Iterator for Conversation {
 impl Target {
     /// Reads `subject`. A long one waits in a temporary file.
     pub fn conversation(&self, subject: &Subject, extent: Extent) -> Result<Conversation> {
-        self.read(subject.scope(), |view| {
+        self.read_with_trash(subject.scope(), |sessions, view| {
             let (log, session_id) = match subject {
                 Subject::Log(log) => (Some(log.name.clone()), log.session_id.clone()),
                 Subject::Session(key) => {
@@ -67,7 +67,7 @@ impl Target {
             };
             let (mut spool, mut places) = (Spool::default(), Vec::new());
             if let Some(log) = &log {
-                for_each_at(&**view, log, &positions(&**view, log, extent)?, |at, record| {
+                for_each_at(sessions, log, &positions(sessions, log, extent)?, |at, record| {
                     spool.push(record.raw()).map(|place| places.push((at, place)))
                 })?;
             }

@@ -1,5 +1,7 @@
 //! The trash, for what is removed from OpenClaw's own data and restored to it.
 
+use std::collections::HashMap;
+
 use super::logs::{self, StoredLog};
 use super::schema::{RowRecord, SourceState, TRASH};
 use super::trash::{self, Removal, TrashId};
@@ -59,6 +61,25 @@ impl Transaction<'_> {
                     record.logs.push((log.id, was));
                     TRASH.put(self, &id.key(), &record)?;
                 }
+            }
+        }
+        self.link_shared_transcripts()
+    }
+
+    /// A transcript that another session had too was not copied. The entry needs it all the same.
+    fn link_shared_transcripts(&mut self) -> Result<()> {
+        let entries: Vec<_> = trash::records(self).collect::<Result<_>>()?;
+        let held = entries.iter().flat_map(|(_, record)| record.logs.clone());
+        let held: HashMap<_, _> = held.map(|(log, was)| (was, log)).collect();
+        for (id, mut record) in entries {
+            let transcript = record.session.as_ref().and_then(|(_, row)| row.transcript.clone());
+            if let Some(name) = transcript
+                && record.logs.iter().all(|(_, was)| *was != name)
+                && let Some(log) =
+                    logs::named(self, &name)?.map(|log| log.id).or(held.get(&name).copied())
+            {
+                record.logs.push((log, name));
+                TRASH.put(self, &id.key(), &record)?;
             }
         }
         Ok(())

@@ -48,7 +48,7 @@ pub fn noise(seed: u64, len: usize) -> String {
     (0..len).map(|_| random.alphanumeric()).collect()
 }
 
-fn clean_after(sandbox: &Sandbox, days: i64) {
+pub fn clean_after(sandbox: &Sandbox, days: i64) {
     let (target, now_ms) = (sandbox.target(&Options::default()), sandbox.now_ms + days * DAY_MS);
     let plan = target
         .plan_cleanup(&CleanupOptions { enforce: true, ..Default::default() }, now_ms)
@@ -387,5 +387,15 @@ fn du_sorts_bytes_by_session_kind_and_content() {
             "{usage}"
         );
         assert!(!sandbox.ok(&["sessions", "du"]).stdout.contains('█'));
+    });
+}
+
+#[test]
+fn the_active_key_protects_with_or_without_its_prefix() {
+    in_every_venue(stale_install, |sandbox| {
+        for key in ["agent:main:hook:a", "Hook:A"] {
+            sandbox.ok(&[ENFORCE, &["--active-key", key]].concat());
+            assert_eq!(sandbox.keys(), ["main", "hook:a"]);
+        }
     });
 }

@@ -130,3 +130,27 @@ fn an_orphan_is_purged_by_its_id_and_its_bytes_are_given_back() {
     );
     assert_eq!(sandbox.keys().len(), 3);
 }
+
+#[test]
+fn the_id_of_a_removed_session_does_not_erase_the_one_that_has_its_key_now() {
+    in_every_venue(stale_install, |sandbox| {
+        sandbox.ok(ENFORCE);
+        sandbox.session(CHAT, "s-new", 0, &["a new start"]);
+        sandbox.ok(&["sessions", "purge", "s-chat", "--yes"]);
+        sandbox.migrate();
+        assert!(sandbox.ok(&["sessions", "show", CHAT]).stdout.contains("a new start"));
+        assert_eq!(holders(&sandbox.export(), "tulip"), [""; 0]);
+        assert_eq!(holders(&unpacked(read_tree(&sandbox.path(STORE))), "tulip"), [""; 0]);
+    });
+}
+
+#[test]
+fn a_file_that_another_key_keeps_in_use_is_named() {
+    let sandbox = Sandbox::new();
+    stale_install(&sandbox);
+    sandbox.edit_index(|rows| rows["agent:main:explicit:alias"] = json!({"sessionId": "s-chat"}));
+    sandbox.ok(ENFORCE);
+    assert!(sandbox.ok(PURGE).stdout.contains("s-chat.jsonl"));
+    sandbox.migrate();
+    assert_eq!(holders(&sandbox.export(), "tulip"), ["s-chat.jsonl"]);
+}

@@ -6,7 +6,7 @@ use clawstore::store::{Options, Removal};
 use serde_json::json;
 
 use crate::agent_database::AgentDatabaseWriter;
-use crate::cleanup::{ENFORCE, in_every_venue, stale_install};
+use crate::cleanup::{ENFORCE, clean_after, in_every_venue, stale_install};
 use crate::sandbox::{Sandbox, holders, transcript};
 
 const CHAT: &str = "telegram:direct:1";
@@ -150,4 +150,45 @@ fn rows_that_openclaw_removes_for_us_are_saved_first() {
     sandbox.migrate();
     sandbox.ok(&["sessions", "restore", "hook:a"]);
     assert_eq!(transcript_of(&sandbox, "hook:a"), transcript("a", &["a"]));
+}
+
+#[test]
+fn a_shared_transcript_comes_back_with_either_key_and_outlasts_the_one_that_expires() {
+    let fill = |sandbox: &Sandbox| {
+        stale_install(sandbox);
+        sandbox.edit_index(|rows| {
+            rows["agent:main:cron:j"] = json!({"sessionId": "s-chat", "updatedAt": 1})
+        });
+    };
+    for (days, migrate) in [(0, false), (31, false), (0, true)] {
+        in_every_venue(fill, |sandbox| {
+            sandbox.ok(ENFORCE);
+            clean_after(sandbox, days);
+            if migrate {
+                sandbox.migrate();
+            }
+            for key in [CHAT].into_iter().chain((days == 0).then_some("cron:j")) {
+                sandbox.ok(&["sessions", "restore", key]);
+                assert!(transcript_of(sandbox, key).contains("tulip"));
+            }
+            assert_eq!(holders(&sandbox.export(), "tulip"), ["s-chat.jsonl"]);
+        });
+    }
+}
+
+#[test]
+fn what_is_in_the_trash_can_be_found_and_read_first() {
+    let fill = |sandbox: &Sandbox| {
+        stale_install(sandbox);
+        sandbox.put("s-lost.jsonl", transcript("s-lost", &["a lost tulip"]));
+        sandbox.age("s-lost.jsonl", 90 * DAY_MS);
+    };
+    in_every_venue(fill, |sandbox| {
+        sandbox.ok(ENFORCE);
+        let found = sandbox.ok(&["sessions", "search", "tulip", "--json"]).json();
+        assert_eq!([&found["hits"][0]["trashed"], &found["hits"][1]["trashed"]], [true, true]);
+        for name in [CHAT, "s-lost"] {
+            assert!(sandbox.ok(&["sessions", "show", name, "--trash"]).stdout.contains("tulip"));
+        }
+    });
 }

@@ -36,7 +36,7 @@ pub struct Args {
     /// Remove the per-person direct chats that dmScope "main" no longer uses
     #[arg(long)]
     fix_dm_scope: bool,
-    /// Protect this session
+    /// Protect this session, with or without `agent:<id>:`
     #[arg(long, value_name = "KEY")]
     active_key: Option<String>,
     /// Print nothing on success

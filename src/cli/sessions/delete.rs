@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use clawstore::gateway::Client;
-use clawstore::ops::{Cleanup, Intent, Target, resolve};
+use clawstore::ops::{Cleanup, Intent, Target, resolve, resolve_each};
 use clawstore::store::Removal;
 use serde_json::{Value, json};
 
@@ -36,15 +36,21 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         return delete_elsewhere(context, gateway, selector.agent.as_deref(), args);
     }
     let mut by_store: BTreeMap<_, (Target, Vec<String>)> = BTreeMap::new();
-    for given in &args.keys {
-        let targets =
-            context.targets(&selector.configured()?.or_agent_of(given), Intent::Change)?;
-        let (target, session) = resolve(&targets, given)?;
-        by_store
-            .entry(target.store_dir().to_owned())
-            .or_insert_with(|| (target.clone(), Vec::new()))
-            .1
-            .push(session.key);
+    let (chosen, mut rest) = (selector.configured()?, args.keys.clone());
+    while let Some(first) = rest.first() {
+        let selection = chosen.clone().or_agent_of(first);
+        let names: Vec<_> =
+            rest.extract_if(.., |given| chosen.clone().or_agent_of(given) == selection).collect();
+        let targets = context.targets(&selection, Intent::Change)?;
+        for (given, found) in names.iter().zip(resolve_each(&targets, &names)?) {
+            // For the error with its suggestions.
+            let (target, session) = found.map_or_else(|| resolve(&targets, given), Ok)?;
+            by_store
+                .entry(target.store_dir().to_owned())
+                .or_insert_with(|| (target.clone(), Vec::new()))
+                .1
+                .push(session.key);
+        }
     }
     let plan = |(target, keys): (Target, Vec<String>)| {
         Ok((target.plan_delete(&keys, context.now_ms)?, target))

@@ -86,6 +86,7 @@ impl Stock {
         stock.describe_trash(retention, |entry| {
             entry.left_in_folder.iter().map(|(_, now)| left[now]).sum()
         });
+        stock.keep_shared_files();
         if retention.budget.is_some() {
             stock.other_bytes =
                 EMPTY_INDEX_BYTES + source.other_files().map(|(bytes, _)| bytes).sum::<u64>();
@@ -96,6 +97,22 @@ impl Stock {
             })?;
         }
         Ok(stock)
+    }
+
+    /// An entry that holds a shared transcript expires no sooner than the others that need it.
+    fn keep_shared_files(&mut self) {
+        let later = |a: Option<i64>, b: Option<i64>| a.zip(b).map(|(a, b)| a.max(b));
+        let mut needed_until = HashMap::new();
+        for (entry, trashed) in self.trash.iter().zip(&self.trashed) {
+            if let Some(name) = entry.session.as_ref().and_then(|row| row.transcript.as_ref()) {
+                let until_ms = needed_until.entry(name).or_insert(trashed.kept_until_ms);
+                *until_ms = later(*until_ms, trashed.kept_until_ms);
+            }
+        }
+        for (entry, trashed) in self.trash.iter().zip(&mut self.trashed) {
+            let needs = entry.left_in_folder.iter().filter_map(|(was, _)| needed_until.get(was));
+            trashed.kept_until_ms = needs.copied().fold(trashed.kept_until_ms, later);
+        }
     }
 
     fn describe_trash(&mut self, retention: &Retention, bytes: impl Fn(&TrashEntry) -> u64) {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::Result;
-use crate::ops::generations::{is_copy, is_removed};
+use crate::ops::generations::{is_copy, is_removed, session_ids};
 use crate::policy::recall::{looks_private, of_private_descent, parent_keys};
 use crate::session::{Chunk, Detail, Header, Log, LogName, Session, Sessions, records};
 
@@ -88,10 +88,10 @@ pub(super) fn sources(
     Ok(Some(logs.iter().filter(is_source).cloned().collect()))
 }
 
-/// What the logs of a session's current generation go by.
+/// What the logs of a session's generations go by.
 fn generation_names(session: &Session) -> HashSet<String> {
     let stem = session.transcript.as_ref().map(|name| name.stem().to_owned());
-    stem.into_iter().chain(session.session_id().map(Into::into)).collect()
+    stem.into_iter().chain(session_ids(session)).collect()
 }
 
 /// The path or id in the header of a fork.

@@ -117,13 +117,13 @@ impl Search {
     pub fn run(&self, targets: &[Target]) -> Result<Hits> {
         let mut all = Hits::default();
         for target in targets {
-            let found = target.read(Scope::Everything, |view| {
-                let logs = view.logs()?.into_iter().filter(|log| self.covers(log));
+            let found = target.read_with_trash(Scope::Everything, |sessions, view| {
+                let logs = sessions.logs()?.into_iter().filter(|log| self.covers(log));
                 // A regex is fastest on the thread that owns it.
                 let search_log = |own: &mut Option<Self>, log: Log| -> Result<Hits> {
                     let mut found = Hits::default();
                     let own = own.get_or_insert_with(|| self.clone());
-                    let outcome = own.search_log(&**view, target.agent_id(), &log, &mut found);
+                    let outcome = own.search_log(sessions, target.agent_id(), &log, &mut found);
                     report_unread(outcome, &log, &target.path_of(view), &target.findings)?;
                     Ok(found)
                 };
@@ -202,12 +202,19 @@ fn report_unread(
 
 /// What is searched: all that was said, thought, passed to a tool or returned by one.
 fn texts(entry: Entry<'_>) -> impl Iterator<Item = Cow<'_, str>> {
+    // A provider's own blocks, such as `tool_result`, can hold further ones.
+    let inner = |part| match part {
+        Part::Other(block) => Some(Entry::of(block).parts()),
+        _ => None,
+    };
+    let parts = entry.parts().flat_map(move |part| inner(part).into_iter().flatten().chain([part]));
     let of_parts =
-        entry.parts().flat_map(|part| {
+        parts.flat_map(|part| {
             let (name, values) = match part {
                 Part::Text(text) | Part::Thinking(text) => (text.as_str(), None),
                 Part::Call(call) => (call.name(), call.arguments()),
-                Part::Image(_) | Part::Other(_) => (None, None),
+                Part::Other(block) => (None, block.get("input").or(block.get("arguments"))),
+                Part::Image(_) => (None, None),
             };
             let values = values.into_iter().flat_map(Json::scalars);
             name.into_iter().chain(values.map(|value| {

@@ -37,6 +37,10 @@ fn meant_key<'k>(
     let forms = [given.to_owned(), format!("agent:{agent_id}:{}", given.trim())];
     let folded = forms.each_ref().map(|form| key::fold(form));
     let fit = |key: &str| {
+        // Folding costs far more, and rules out no other key in ASCII.
+        if key.is_ascii() && !folded.iter().any(|form| form.eq_ignore_ascii_case(key.trim())) {
+            return None;
+        }
         forms
             .iter()
             .position(|form| form == key)

@@ -7,10 +7,11 @@ use super::meant_key;
 use super::wanted::{is_named, session_entry};
 use crate::openclaw::{Source, SourceLog};
 use crate::ops::folder::Folder;
+use crate::ops::generations::session_ids;
 use crate::ops::import::{history_of, marks_of};
 use crate::ops::target::retrying;
-use crate::ops::{Owner, Swept, Target, Venue, resolve};
-use crate::session::{Detail, Digest, Json, Log, LogName, Session, Sessions, clock};
+use crate::ops::{Owner, Swept, Target, Venue, resolve_each};
+use crate::session::{Detail, Digest, Log, LogName, Session, Sessions, clock};
 use crate::store::{Removal, Snapshot, StoredLog, Tombstone, TrashEntry};
 use crate::{Error, Result};
 
@@ -102,11 +103,8 @@ impl Target {
     /// The live session that each name means, if any. Only the owner can part with one.
     fn live_keys(&self, names: &[String]) -> Result<(HashMap<String, String>, Option<Venue>)> {
         let (owner, trash, mut live) = (self.owner()?, self.trash()?, HashMap::new());
-        for given in names {
-            let session = match resolve(std::slice::from_ref(self), given) {
-                Err(Error::NotFound(_)) => continue,
-                found => found?.1,
-            };
+        for (given, found) in names.iter().zip(resolve_each(std::slice::from_ref(self), names)?) {
+            let Some((_, session)) = found else { continue };
             let in_trash = session_entry(given, self.agent_id(), &trash)?
                 .and_then(|entry| entry.session.as_ref());
             // The exact key of a removed session does not mean a live one in another case.
@@ -138,7 +136,7 @@ impl Target {
         then: impl FnOnce(&Doomed<'_>, Option<&Source>) -> Result<()>,
     ) -> Result<Purge> {
         let (trash, source) = (store.trash()?, self.source()?);
-        let mut doomed = self.doom(store, &trash, names, live)?;
+        let mut doomed = self.doom(store, source.as_ref(), &trash, names, live)?;
         if let Some(source) = &source {
             doomed.find_in_source(source, venue == Some(Venue::Files))?;
         }
@@ -159,15 +157,26 @@ impl Target {
     fn doom<'a>(
         &self,
         store: &Snapshot,
+        source: Option<&Source>,
         trash: &'a [TrashEntry],
         names: &[String],
         live: &HashMap<String, String>,
     ) -> Result<Doomed<'a>> {
         let (logs, users) = (store.logs()?, store.transcript_users()?);
         let (mut keys, mut named) = (BTreeSet::new(), HashSet::<&LogName>::new());
+        let mut removed_ids = HashSet::new();
         for given in names {
-            let in_trash = session_entry(given, self.agent_id(), trash)?
-                .and_then(|entry| Some(entry.session.as_ref()?.key.clone()));
+            let removed = session_entry(given, self.agent_id(), trash)?
+                .and_then(|entry| entry.session.as_ref());
+            if let Some(removed) = removed
+                && !live.contains_key(given)
+                && removed.session_id().as_deref() == Some(given.trim())
+                && has_namesake(removed, store, source, trash)?
+            {
+                removed_ids.insert((removed.key.as_str(), removed.session_id()));
+                continue;
+            }
+            let in_trash = removed.map(|session| session.key.clone());
             let of_logs = meant_key(
                 given,
                 self.agent_id(),
@@ -189,7 +198,10 @@ impl Target {
             }
         }
 
-        let is_doomed = |session: &Session| keys.contains(&session.key);
+        let is_doomed = |session: &Session| {
+            keys.contains(&session.key)
+                || removed_ids.contains(&(session.key.as_str(), session.session_id()))
+        };
         let (mut entries, others): (Vec<_>, Vec<_>) =
             trash.iter().partition(|entry| entry.session.as_ref().is_some_and(is_doomed));
         let rows = store.sessions(&keys, Detail::Brief)?;
@@ -247,6 +259,12 @@ impl<'a> Doomed<'a> {
             .collect();
         let ids: HashSet<String> =
             self.entries.iter().flat_map(|entry| &entry.session).flat_map(session_ids).collect();
+        let transcripts: HashSet<&LogName> = self
+            .entries
+            .iter()
+            .flat_map(|entry| &entry.session)
+            .flat_map(|row| &row.transcript)
+            .collect();
         let histories: HashSet<Digest> = self
             .stored
             .iter()
@@ -262,6 +280,7 @@ impl<'a> Doomed<'a> {
             );
             if is_left
                 || is_history
+                || transcripts.contains(&log.name)
                 || history_of(log).iter().any(|history| histories.contains(history))
             {
                 self.in_source.push((found, is_left && may_delete));
@@ -303,14 +322,18 @@ impl<'a> Doomed<'a> {
     }
 }
 
-/// The ids of a session's generations, as far as its row tells.
-fn session_ids(session: &Session) -> Vec<String> {
-    let family = session.row.get("usageFamilySessionIds").into_iter().flat_map(Json::items);
-    let ids = ["sessionId", "previousSessionId"]
-        .into_iter()
-        .filter_map(|name| session.row.get(name))
-        .chain(family);
-    ids.filter_map(Json::as_str).map(Into::into).collect()
+/// Whether another session has, or had, the key of `removed`. Its id does not mean that one.
+fn has_namesake(
+    removed: &Session,
+    store: &Snapshot,
+    source: Option<&Source>,
+    trash: &[TrashEntry],
+) -> Result<bool> {
+    let in_store = store.session(&removed.key, Detail::Brief)?;
+    let in_source = source.map(|source| source.session(&removed.key, Detail::Brief)).transpose()?;
+    let in_trash = trash.iter().flat_map(|entry| &entry.session);
+    let mut all = in_trash.chain(&in_store).chain(in_source.iter().flatten());
+    Ok(all.any(|other| other.key == removed.key && other.session_id() != removed.session_id()))
 }
 
 fn unknown(given: &str) -> Error {

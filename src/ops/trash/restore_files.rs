@@ -1,7 +1,7 @@
 //! Restores into OpenClaw's legacy files: logs first, then the index, and only then is the trash
 //! let go. Cut short at any point, it can be run again.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::copies::is_same_log;
 use super::restore::{free_session_id, outcome, session_of};
@@ -26,6 +26,8 @@ struct Files<'a> {
     source: &'a Source,
     store: Snapshot,
     folder: Folder<'a>,
+    /// What the trash has left in the folder, by the name that it had.
+    left: HashMap<&'a LogName, &'a LogName>,
 }
 
 pub(super) fn restore(
@@ -35,10 +37,14 @@ pub(super) fn restore(
     request: &Restore,
     now_ms: i64,
 ) -> Result<Vec<Restored>> {
+    let store = reserved.store.snapshot()?;
+    let trash = store.trash()?;
+    let left = trash.iter().flat_map(|entry| &entry.left_in_folder);
     let files = Files {
         target,
         source,
-        store: reserved.store.snapshot()?,
+        store,
+        left: left.map(|(was, now)| (was, now)).collect(),
         folder: Folder::new(target.options.disk.as_ref(), source),
     };
     let idle_logs = || {
@@ -49,7 +55,6 @@ pub(super) fn restore(
             .filter_map(|found| source.describe(found).transpose())
             .collect()
     };
-    let trash = files.store.trash()?;
     let wanted = wanted::find(request, target.agent_id(), &trash, &idle_logs)?;
     let keys: BTreeSet<String> = wanted.iter().filter_map(|wanted| wanted.key.clone()).collect();
     let live = source.sessions(&keys, Detail::Brief)?;
@@ -125,6 +130,13 @@ impl Files<'_> {
         let mut done = HashSet::new();
         for (was, now) in entry.left_in_folder.iter().filter(|(_, now)| folder.has(now)) {
             folder.rename(&folder.path(now), &free_name(was))?;
+            done.insert(was);
+        }
+        // A transcript that sessions shared went with one of them, and comes back with any.
+        if let Some(was) = transcript.filter(|was| !folder.has(was) && !done.contains(was))
+            && let Some(now) = self.left.get(was).filter(|now| folder.has(now))
+        {
+            folder.rename(&folder.path(now), was)?;
             done.insert(was);
         }
         for (was, log) in entry.logs.iter().filter(|(was, _)| !done.contains(was)) {

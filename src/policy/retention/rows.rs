@@ -108,7 +108,7 @@ pub(crate) trait Inventory {
 pub(crate) struct Rules<'a> {
     pub retention: &'a Retention,
     pub now_ms: i64,
-    /// [Folded](key::fold).
+    /// [Folded](key::fold), with or without `agent:<id>:`.
     pub active_key: Option<String>,
     /// If set, only these rows may go, and only while they have these digests.
     pub only: Option<HashMap<&'a str, Digest>>,
@@ -122,7 +122,10 @@ impl<'a> Rules<'a> {
     }
 
     fn is_active(&self, session: &Session) -> bool {
-        self.active_key.as_ref().is_some_and(|active| key::fold(&session.key) == *active)
+        self.active_key.as_ref().is_some_and(|active| {
+            let folded = key::fold(&session.key);
+            folded == *active || key::split(&folded).is_some_and(|(_, rest)| rest == active)
+        })
     }
 
     /// The session as a candidate, unless `only` or `spared` rules it out.

@@ -104,12 +104,15 @@ fn only_what_is_kept_and_was_said_in_private_is_ranked() {
     sandbox.session("direct:a", "a", 0, &["the the the plan", "see the Dentist on Friday", "no"]);
     sandbox.session("direct:shared", "shared", 0, &["dentist shared"]);
     sandbox.edit_index(|rows| {
-        rows["agent:main:direct:a"]["usageFamilySessionIds"] = json!(["old", "gone"]);
+        rows["agent:main:direct:a"]["usageFamilySessionIds"] = json!(["old", "gone", "both"]);
+        rows["agent:main:tg:group:2"] = json!({"sessionId": "g2", "previousSessionId": "both"});
         rows["agent:main:tg:group:1"] = rows["agent:main:direct:shared"].clone();
         rows["agent:other:direct:1"] = json!({"sessionId": "other", "updatedAt": 1});
     });
     sandbox.put("old.jsonl.reset.2026-01-02T00-00-00.000Z", transcript("old", &["the dentist"]));
-    for name in ["gone.jsonl.deleted.2026-01-02T00-00-00.000Z", "orphan.jsonl", "other.jsonl"] {
+    for name in
+        ["gone.jsonl.deleted.2026-01-02T00-00-00.000Z", "orphan.jsonl", "other.jsonl", "both.jsonl"]
+    {
         sandbox
             .put(name, transcript(name.split('.').next().unwrap(), &[&format!("dentist {name}")]));
     }

@@ -122,3 +122,19 @@ fn filters_narrow_a_search_and_a_hit_opens_where_it_is() {
     let unclosed = Sandbox::new().run(&arguments("search --regex ("));
     assert!(unclosed.exits(1).stderr.contains("unclosed group"));
 }
+
+#[test]
+fn a_providers_own_tool_blocks_are_searched_and_shown() {
+    let blocks = [
+        json!({"type": "tool_use", "input": {"q": "tulip"}}),
+        json!({"type": "tool_result", "content": [{"type": "text", "text": "tulip"}]}),
+        json!({"type": "toolResult", "content": "tulip"}),
+    ];
+    let (sandbox, lines) =
+        (Sandbox::new(), blocks.map(|block| json!({"role": "user", "content": [block]})));
+    sandbox.session("main", "s1", 0, &[]);
+    sandbox.put("s1.jsonl", entries("s1", &lines));
+    let count = |words| sandbox.ok(&arguments(words)).json()["count"].clone();
+    assert_eq!([count("search tulip --json"), count("search text --json")], [3, 0]);
+    assert_eq!(sandbox.ok(&arguments("show main --tools")).stdout.matches("tulip").count(), 3);
+}

@@ -127,3 +127,12 @@ fn a_key_chooses_its_agent_and_an_unknown_one_gets_suggestions() {
     assert!(slip.stderr.contains("did you mean agent:work:notes?"));
     assert_eq!(sandbox.files(), before);
 }
+
+#[test]
+fn a_control_character_that_its_writer_left_unescaped_is_escaped() {
+    let lines = entries("s1", &[user("ESC[2J")]).replace("ESC", "\u{1b}");
+    for install in everywhere(|install| install.start("main", "s1", json!({}), &lines)) {
+        let printed = install.run(&arguments("show main --format jsonl")).stdout;
+        assert!(printed.contains(r"\u001b[2J"), "{printed:?}");
+    }
+}

@@ -83,7 +83,10 @@ impl Renderer {
                 )
             }
             Part::Image(image) => (format!("image {}", named(image.text("mimeType"))), None),
-            Part::Other(block) => (format!("block {}", named(block.text("type"))), None),
+            Part::Other(block) => {
+                let whole = self.tools.then(|| format!("{:#}", block.to_value()).into());
+                (format!("block {}", named(block.text("type"))), whole)
+            }
         };
         self.note(out, &note)?;
         body.map_or(Ok(()), |body| self.body(out, &body))
