@@ -41,9 +41,14 @@ impl<'s> WithTrash<'s> {
         let (mut copies, mut left) = (HashMap::new(), HashMap::new());
         for entry in store.trash()? {
             let key = entry.session.map(|session| session.key);
-            left.extend(entry.left_in_folder.into_iter().map(|(_, now)| (now, key.clone())));
-            let logs = entry.logs.into_iter().map(|(_, log)| (log.name.clone(), log));
-            copies.extend(logs.filter(|(name, _)| !in_source.contains(name)));
+            let stayed = entry.left_in_folder.iter().filter(|(_, now)| in_source.contains(now));
+            left.extend(stayed.clone().map(|(_, now)| (now.clone(), key.clone())));
+            for (was, log) in entry.logs {
+                let is_spare = stayed.clone().any(|(name, _)| *name == was);
+                if !is_spare && !in_source.contains(&log.name) {
+                    copies.insert(log.name.clone(), log);
+                }
+            }
         }
         Ok(Self { source, store, copies, left })
     }

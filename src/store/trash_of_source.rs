@@ -7,7 +7,7 @@ use super::schema::{RowRecord, SourceState, TRASH};
 use super::trash::{self, Removal, TrashId};
 use super::{Transaction, rows};
 use crate::Result;
-use crate::session::{Digest, LogName, Session};
+use crate::session::{ArchiveReason, Digest, LogKind, LogName, Session};
 
 /// A row that is stored and belongs to nothing yet. It must go to the trash in this transaction.
 pub(crate) struct DetachedRow(String, RowRecord);
@@ -40,7 +40,8 @@ impl Transaction<'_> {
         TRASH.put(self, &id.key(), &record)
     }
 
-    /// Once a migration has copied the files that entries left in the folder, they are trash here.
+    /// Once a migration has copied the files that entries left in the folder, they are trash here,
+    /// in place of their spares.
     pub(crate) fn take_in_left_files(&mut self) -> Result<()> {
         let entries: Vec<_> = trash::records(self)
             .filter(|found| {
@@ -48,19 +49,29 @@ impl Transaction<'_> {
             })
             .collect::<Result<_>>()?;
         for (id, mut record) in entries {
-            let mut missing = record.left_in_folder.clone();
-            missing.retain(|(was, _)| record.logs.iter().all(|(_, known)| known != was));
-            for (was, now) in missing {
+            for (was, now) in record.left_in_folder.clone() {
                 // Under its old name if the removal was cut short.
                 let Some(log) = logs::named(self, &now)?.or(logs::named(self, &was)?) else {
                     continue;
                 };
-                if rows::using(self, &log.record.name)?.is_empty() {
-                    let key = record.session.as_ref().map(|(key, _)| key.clone());
-                    self.relabel(&log, |log| (log.key, log.trashed) = (key, true))?;
-                    record.logs.push((log.id, was));
-                    TRASH.put(self, &id.key(), &record)?;
+                if !rows::using(self, &log.record.name)?.is_empty() {
+                    continue;
                 }
+                if let Some(at) = record.logs.iter().position(|(_, known)| *known == was) {
+                    let is_spare = |held: &StoredLog| {
+                        held.record.name.kind() == LogKind::Archive(ArchiveReason::Backup)
+                            && held.record.lines <= log.record.lines
+                    };
+                    let Some(spare) = logs::by_id(self, record.logs[at].0)?.filter(is_spare) else {
+                        continue;
+                    };
+                    self.delete_log(&spare)?;
+                    record.logs.remove(at);
+                }
+                let key = record.session.as_ref().map(|(key, _)| key.clone());
+                self.relabel(&log, |log| (log.key, log.trashed) = (key, true))?;
+                record.logs.push((log.id, was));
+                TRASH.put(self, &id.key(), &record)?;
             }
         }
         self.link_shared_transcripts()

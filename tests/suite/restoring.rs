@@ -186,9 +186,28 @@ fn what_is_in_the_trash_can_be_found_and_read_first() {
     in_every_venue(fill, |sandbox| {
         sandbox.ok(ENFORCE);
         let found = sandbox.ok(&["sessions", "search", "tulip", "--json"]).json();
+        assert_eq!(found["count"], 2);
         assert_eq!([&found["hits"][0]["trashed"], &found["hits"][1]["trashed"]], [true, true]);
         for name in [CHAT, "s-lost"] {
             assert!(sandbox.ok(&["sessions", "show", name, "--trash"]).stdout.contains("tulip"));
         }
     });
+}
+
+#[test]
+fn a_conversation_outlasts_openclaws_expiry_of_its_archive() {
+    for migrate in [false, true] {
+        let sandbox = Sandbox::new();
+        stale_install(&sandbox);
+        let before = sandbox.export();
+        sandbox.ok(ENFORCE);
+        std::fs::remove_file(sandbox.path(holders(&sandbox.files(), "tulip").last().unwrap()))
+            .unwrap();
+        if migrate {
+            sandbox.migrate();
+        }
+        assert_eq!(sandbox.ok(&["sessions", "search", "tulip", "--json"]).json()["count"], 1);
+        sandbox.ok(&["sessions", "restore", "--run", "last"]);
+        assert_eq!(sandbox.export(), before);
+    }
 }

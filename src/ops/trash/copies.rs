@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use crate::openclaw::{Source, SourceLog};
 use crate::ops::folder::Folder;
+use crate::policy::KeyClass;
 use crate::session::{ArchiveReason, Chunk, Detail, Digest, Log, LogKind, LogName, Sessions};
 use crate::store::{Packer, Removal, Snapshot, Store, StoredLog, Transaction, TrashEntry, TrashId};
 use crate::{Error, Result};
@@ -59,15 +60,22 @@ pub(in crate::ops) fn save(
     txn.read_back_before_commit();
     let keys: BTreeSet<String> = outgoing.iter().filter_map(|going| going.key.clone()).collect();
     let (mut rows, mut packer) = (std::collections::HashMap::new(), Packer::default());
+    let mut automation = HashSet::new();
     // Straight into the store, since whole rows can be too many to hold.
     source.scan_keys(Detail::Whole, &|key| keys.contains(key), &mut |session| {
+        automation.extend(KeyClass::of(&session).synthetic.then(|| session.key.clone()));
         rows.insert(session.key.clone(), txn.detach(&session)?);
         Ok(())
     })?;
     let mut entries = Vec::new();
     for going in outgoing {
-        let logs = going.logs.iter().map(|found| {
-            Ok((copy(txn, source, found, going, &mut packer)?, found.log.name.clone()))
+        // OpenClaw expires the archives in its folder, so a conversation needs a spare here.
+        let is_automation = going.key.as_ref().is_some_and(|key| automation.contains(key));
+        let spares = going.renamed.iter().filter(|_| !is_automation);
+        let logs = (going.logs.iter().map(|found| (found, ArchiveReason::Deleted)))
+            .chain(spares.map(|(found, _)| (found, ArchiveReason::Backup)));
+        let logs = logs.map(|(found, reason)| {
+            Ok((copy(txn, source, found, going, reason, &mut packer)?, found.log.name.clone()))
         });
         let logs = logs.collect::<Result<_>>()?;
         let row = going.key.as_ref().and_then(|key| rows.remove(key));
@@ -86,11 +94,12 @@ fn copy(
     source: &Source,
     found: &SourceLog,
     going: &Outgoing<'_>,
+    reason: ArchiveReason,
     packer: &mut Packer,
 ) -> Result<StoredLog> {
     let log = source.describe(found)?.unwrap_or_else(|| found.log.clone());
     let name = match found.is_current || txn.log_named(&log.name)?.is_some() {
-        true => txn.free_archive_name(&log.name, ArchiveReason::Deleted, going.removal.at_ms)?,
+        true => txn.free_archive_name(&log.name, reason, going.removal.at_ms)?,
         false => log.name.clone(),
     };
     let mut stored = txn.insert_log(Log { name, trashed: true, key: going.key.clone(), ..log })?;
