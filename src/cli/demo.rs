@@ -12,8 +12,14 @@ use super::failure::{Failure, Outcome};
 use super::output::Style;
 use super::sessions::list;
 
-const TO_TRY: [&str; 3] =
-    ["sessions --active 600 --json", "verify", "export \"$OPENCLAW_STATE_DIR/exported\""];
+const TO_TRY: [&str; 6] = [
+    "sessions show main",
+    "sessions search train",
+    "sessions cleanup --dry-run",
+    "sessions du",
+    "verify",
+    "export \"$OPENCLAW_STATE_DIR/exported\"",
+];
 
 /// Write a small sample install, migrate it and list it
 ///

@@ -80,11 +80,14 @@ impl LogName {
     /// `<id>.jsonl`. Whatever could make the name mean something else is percent-encoded.
     pub fn for_session(session_id: &str) -> Self {
         let encoded = |plain: &[u8]| -> String {
-            let encode = |byte: u8| match byte.is_ascii_alphanumeric() || plain.contains(&byte) {
-                true => char::from(byte).to_string(),
-                false => format!("%{byte:02X}"),
-            };
-            session_id.bytes().map(encode).collect()
+            let mut stem = String::with_capacity(session_id.len());
+            for byte in session_id.bytes() {
+                match byte.is_ascii_alphanumeric() || plain.contains(&byte) {
+                    true => stem.push(byte.into()),
+                    false => stem += &format!("%{byte:02X}"),
+                }
+            }
+            stem
         };
         let with_dots = Self::from_stem(&encoded(b"-_."), ".jsonl");
         match split(&with_dots.0) {
@@ -179,6 +182,10 @@ fn is_skills_prompt(name: &str) -> bool {
 
 /// The stem and the kind.
 fn split(name: &str) -> Option<(&str, LogKind)> {
+    // Nearly every name, and far quicker than the searches below.
+    if let Some((stem, "jsonl")) = name.split_once('.') {
+        return Some((stem, LogKind::Transcript));
+    }
     let by_suffix = [
         (".quarantine", LogKind::Quarantine),
         (".trajectory-path.json", LogKind::TrajectoryPointer),

@@ -9,7 +9,8 @@ pub(super) const HEADER_BYTES: usize = 52;
 
 /// Nearly a whole chunk, then the longest record and its line feed.
 const MAX_PLAIN_BYTES: usize = CHUNK_BYTES + MAX_RECORD_BYTES + 1;
-const ZSTD_LEVEL: i32 = 3;
+/// Level 3 would save 3% more, and take 40% longer.
+const ZSTD_LEVEL: i32 = 2;
 
 /// Why bytes are no block.
 pub(super) type Flaw = &'static str;

@@ -5,6 +5,7 @@ mod event_table;
 mod events;
 mod locate;
 mod logs;
+mod nodes;
 mod packed;
 mod tables;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub(crate) use events::Events;
 pub(crate) use logs::{DatabaseLog, Extent};
+pub(crate) use nodes::Node;
 use tables::Tables;
 
 use super::sqlite::Database;
@@ -57,20 +59,6 @@ impl AgentDatabase {
 
     pub fn schema_version(&self) -> u32 {
         self.sqlite.user_version()
-    }
-
-    /// Visits each key with its current session id and its row's unchecked text, in no set order.
-    pub fn scan_rows(&self, mut visit: impl FnMut(&str, &str, &[u8]) -> Result<()>) -> Result<()> {
-        let nodes = &self.tables.nodes;
-        for node in self.sqlite.rows(&nodes.table) {
-            let node = node?;
-            let row = node.bytes(nodes.row)?.unwrap_or_default();
-            if *row != *PLACEHOLDER_ROW {
-                let key = node.text(nodes.key)?.unwrap_or_default();
-                visit(&key, &node.text(nodes.session_id)?.unwrap_or_default(), &row)?;
-            }
-        }
-        self.confirm()
     }
 
     /// Fails with [`SourceChanged`](crate::Error::SourceChanged) if what was read so far cannot be

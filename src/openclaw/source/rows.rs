@@ -6,10 +6,10 @@ use std::io::{BufRead, BufReader, Read};
 use super::Source;
 use super::catalog::{self, Place};
 use crate::Result;
+use crate::openclaw::database::Node;
 use crate::openclaw::legacy::{FileInput, LogFile, named_file};
 use crate::openclaw::salvage::Salvage;
-use crate::session::key::MAX_KEY_BYTES;
-use crate::session::{Chunk, Detail, Header, Json, LogName, MAX_ROW_BYTES, Row, Session, records};
+use crate::session::{Chunk, Detail, Header, Json, LogName, Row, Session, records};
 
 /// A header is a few hundred bytes.
 const MAX_HEADER_BYTES: u64 = 64 << 10;
@@ -39,16 +39,17 @@ impl Source {
                     Ok(())
                 })
             })?;
-            database.scan_rows(|key, _, text| {
-                match (self.database_row(key, text, Detail::Brief), in_index.remove_entry(key)) {
-                    (None, _) => overlap.unusable.extend(
-                        [serde_json::Value::from(key).to_string().as_bytes(), b":", text, b"\n"]
-                            .concat(),
-                    ),
-                    (Some(row), Some((key, legacy_ms))) if legacy_ms > row.number("updatedAt") => {
+            database.scan_rows(Detail::Brief, &|_| true, |Node { key, row, .. }| {
+                match (row, in_index.remove(&key)) {
+                    (Err(text), _) => {
+                        self.report_unusable(&key);
+                        let name = serde_json::Value::from(key).to_string();
+                        overlap.unusable.extend([name.as_bytes(), b":", &text, b"\n"].concat());
+                    }
+                    (Ok(row), Some(legacy_ms)) if legacy_ms > row.number("updatedAt") => {
                         overlap.legacy_wins.insert(key);
                     }
-                    (Some(_), in_both) => overlap.database_wins.extend(in_both.map(|(key, _)| key)),
+                    (Ok(_), in_both) => overlap.database_wins.extend(in_both.map(|_| key)),
                 }
                 Ok(())
             })?;
@@ -56,38 +57,33 @@ impl Source {
         Ok(self.overlap.get_or_init(|| overlap))
     }
 
-    fn database_row(&self, key: &str, text: &[u8], detail: Detail) -> Option<Row> {
-        let row = (key.len() <= MAX_KEY_BYTES && text.len() <= MAX_ROW_BYTES)
-            .then(|| Row::parse_as(text, detail))
-            .flatten();
-        if row.is_none() {
-            let key: String = key.chars().take(200).collect();
-            let message = format!(
-                "the row of {key} is no JSON object or is past a limit; it is quarantined and its transcripts are kept"
-            );
-            self.findings.add_damage("row_unusable", self.path(), 0, message);
-        }
-        row
+    fn report_unusable(&self, key: &str) {
+        let key: String = key.chars().take(200).collect();
+        let message = format!(
+            "the row of {key} is no JSON object or is past a limit; it is quarantined and its transcripts are kept"
+        );
+        self.findings.add_damage("row_unusable", self.path(), 0, message);
     }
 
     /// Visits the rows of the keys that are `wanted`. The transcript is that of a database row.
     fn each_row(
         &self,
         detail: Detail,
-        wanted: &dyn Fn(&str) -> bool,
+        wanted: &(dyn Fn(&str) -> bool + Sync),
         visit: &mut dyn FnMut(String, Row, Option<LogName>) -> Result<()>,
     ) -> Result<()> {
         let no_overlap = Overlap::default();
         let overlap = if self.index.is_some() { self.overlap()? } else { &no_overlap };
         if let Some(database) = self.database() {
-            database.scan_rows(|key, session_id, text| {
-                let row = (wanted(key) && !overlap.legacy_wins.contains(key))
-                    .then(|| self.database_row(key, text, detail));
-                let transcript = || {
-                    Some(LogName::for_session(session_id))
-                        .filter(|name| self.catalog.places.contains_key(name))
+            let wins = |key: &str| wanted(key) && !overlap.legacy_wins.contains(key);
+            database.scan_rows(detail, &wins, |Node { key, session_id, row }| {
+                let transcript = Some(LogName::for_session(&session_id))
+                    .filter(|name| self.catalog.places.contains_key(name));
+                let Ok(row) = row else {
+                    self.report_unusable(&key);
+                    return Ok(());
                 };
-                row.flatten().map_or(Ok(()), |row| visit(key.to_owned(), row, transcript()))
+                visit(key, row, transcript)
             })?;
         }
         self.index.iter().try_for_each(|index| {
@@ -103,7 +99,7 @@ impl Source {
     pub(crate) fn scan_keys(
         &self,
         detail: Detail,
-        wanted: &dyn Fn(&str) -> bool,
+        wanted: &(dyn Fn(&str) -> bool + Sync),
         visit: &mut dyn FnMut(Session) -> Result<()>,
     ) -> Result<()> {
         self.each_row(detail, wanted, &mut |key, row, transcript| {

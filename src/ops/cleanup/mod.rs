@@ -16,10 +16,10 @@ use self::planner::{Goal, Planner};
 pub use self::report::{Cleanup, OverLimit, Removed, Swept};
 use super::target::retrying;
 use super::{Owner, Target};
-use crate::Result;
 use crate::policy::{Retention, Selectors};
 use crate::session::SourceFormat;
-use crate::store::Removal;
+use crate::store::{Removal, Snapshot};
+use crate::{Result, sync};
 
 /// What one cleanup adds to the settings.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -96,8 +96,16 @@ impl Target {
     fn plan(&self, goal: &Goal, now_ms: i64) -> Result<Cleanup> {
         let planner = Planner { target: self, goal, now_ms, within: None };
         retrying(|| {
-            let owner = self.owner()?;
+            // Finding the owner looks at every file, so the store is planned meanwhile, in hope.
+            let (owner, early) = sync::join(|| self.owner(), || planner.in_migrated_store());
+            let owner = owner?;
             let snapshot = self.store()?.map(|store| store.snapshot()).transpose()?;
+            let state = snapshot.as_ref().map(Snapshot::source_state).transpose()?;
+            if let Some((_, plan)) = early.filter(|(then, _)| Some(*then) == state)
+                && owner == Owner::Store
+            {
+                return Ok(plan);
+            }
             let plan = match (owner, &snapshot) {
                 (Owner::Store, Some(snapshot)) => planner.in_store(snapshot)?,
                 (_, snapshot) if self.source()?.is_some() => {

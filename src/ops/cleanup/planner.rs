@@ -11,7 +11,7 @@ use crate::policy::retention::{FilePlan, Holdings, Inventory, RowPlan, Rules, pl
 use crate::policy::{Action, Retention};
 use crate::session::clock::MINUTE_MS;
 use crate::session::{Chunk, Detail, LogName, Session, Sessions, SourceFormat, key, records};
-use crate::store::Snapshot;
+use crate::store::{Snapshot, SourceState};
 use crate::{Error, Result};
 
 /// A longer transcript is never taken for an empty one.
@@ -67,6 +67,15 @@ impl Planner<'_> {
             trash_is_inside: Some(true),
         };
         self.plan(subject, &self.rules(&retention))
+    }
+
+    /// The plan for a store that OpenClaw had not written to when it last caught up, and how it
+    /// stood to its source then. A failure is left for the next attempt to report.
+    pub fn in_migrated_store(&self) -> Option<(SourceState, Cleanup)> {
+        let snapshot = self.target.store().ok()??.snapshot().ok()?;
+        let state =
+            snapshot.source_state().ok().filter(|state| state.migrated && !state.written_since)?;
+        Some((state, self.in_store(&snapshot).ok()?.report))
     }
 
     /// `store` has the trash, if there is any.

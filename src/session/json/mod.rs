@@ -110,8 +110,15 @@ impl<'a> Json<'a> {
     }
 
     /// Whether this is the string `expected`, however it is escaped.
+    #[inline]
     pub fn is_str(self, expected: &str) -> bool {
         match self.string_body() {
+            // Most names that a lookup passes differ in their first byte.
+            Some([first, ..])
+                if first.is_ascii_alphabetic() && expected.as_bytes().first() != Some(first) =>
+            {
+                false
+            }
             Some(body) if body.len() > expected.len() && body.contains(&b'\\') => {
                 unescape(body) == expected
             }

@@ -103,10 +103,10 @@ fn rows_are_listed_without_placeholders_and_without_reading_other_tables() {
          UPDATE sqlite_schema SET rootpage = 99999 WHERE tbl_name NOT IN ('session_nodes', 'schema_meta')",
     );
     let mut rows = Vec::new();
-    let visit = |key: &str, id: &str, row: &[u8]| {
-        rows.push(format!("{key} {id} {}", str::from_utf8(row).unwrap()));
+    let visit = |node: crate::openclaw::database::Node| {
+        rows.push(format!("{} {} {:?}", node.key, node.session_id, node.row.unwrap()));
         Ok(())
     };
-    open(&writer).scan_rows(visit).unwrap();
+    open(&writer).scan_rows(crate::session::Detail::Whole, &|_| true, visit).unwrap();
     assert_eq!(rows, [format!("kept s1 {row}")]);
 }
