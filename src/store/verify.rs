@@ -267,7 +267,8 @@ fn check_log(view: &Snapshot, log: &StoredLog) -> Result<()> {
             if stream == Stream::Data {
                 let whole_lines = record.is_hole()
                     || !log.record.name.kind().has_records()
-                    || lines(&data).count() as u64 == held.end - held.start;
+                    || (data.ends_with(b"\n")
+                        && lines(&data).count() as u64 == held.end - held.start);
                 ensure(view, key.position == next_line && whole_lines, TableId::Blocks)?;
                 next_line += u64::from(record.lines);
                 plain_bytes += u64::from(record.plain_bytes);

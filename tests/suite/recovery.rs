@@ -66,6 +66,26 @@ fn verify_names_the_damaged_session_and_repair_keeps_the_lines_around_the_damage
 }
 
 #[test]
+fn a_block_that_passes_its_checksum_and_ends_within_a_line_is_damage() {
+    let sandbox = Sandbox::new();
+    ["first", "second"].iter().for_each(|text| say(&sandbox, text));
+    let path = sandbox.path(STORE).join("segments/00000001.seg");
+    let mut bytes = fs::read(&path).unwrap();
+    let start = memchr::memmem::rfind(&bytes, b"\xc1blk").unwrap();
+    let block = &mut bytes[start..];
+    block.swap(block.len() - 2, block.len() - 1);
+    let checksum = crc32fast::hash(&block[8..]);
+    block[4..8].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(path, bytes).unwrap();
+
+    sandbox.run(&["verify"]).exits(1);
+    sandbox.ok(&["verify", "--repair"]);
+    say(&sandbox, "third");
+    let files = sandbox.export();
+    assert_eq!(["first", "second", "third"].map(|text| holders(&files, text).len()), [1, 0, 1]);
+}
+
+#[test]
 fn lines_that_are_lost_in_the_store_come_back_from_the_source() {
     let sandbox = Sandbox::new();
     sandbox.session("main", "s-main", 0, &["hello"]);

@@ -95,10 +95,11 @@ impl Survey {
                 return false;
             };
             let is_data = at.stream == Stream::Data;
-            let lines = if name.kind().has_records() {
-                memchr::memchr_iter(b'\n', &plain).count()
-            } else {
-                1
+            let lines = match name.kind().has_records() {
+                true if plain.ends_with(b"\n") => memchr::memchr_iter(b'\n', &plain).count(),
+                // An unfinished line would be joined to the next block's first record.
+                true => 0,
+                false => 1,
             };
             if at.position.max(at.log.0) > u64::MAX / 2
                 || (is_data && (lines == 0 || lines != record.lines as usize))
