@@ -33,13 +33,20 @@ fn check_key(routing: &Routing, given: &str) {
     let agent_id = key::agent_id(given);
     assert!((1..=64).contains(&agent_id.len()));
     assert!(agent_id.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-')));
-    assert_eq!(key::agent_id(&agent_id), agent_id);
+    assert!(is_unstable(&agent_id) || key::agent_id(&agent_id) == agent_id);
 
     let folded = key::fold(given);
     assert_eq!((key::fold(&folded), caseless(&folded)), (folded.clone(), caseless(given)));
     let route = routing.route_key(None, given).unwrap();
     assert_eq!(key::split(&route.session_key).unwrap().0, route.agent_id);
-    assert_eq!(routing.route_key(None, &route.session_key).unwrap(), route);
+    if !is_unstable(&route.agent_id) {
+        assert_eq!(routing.route_key(None, &route.session_key).unwrap(), route);
+    }
+}
+
+/// As in OpenClaw, an id that was cut short after a dash loses that dash the next time.
+fn is_unstable(agent_id: &str) -> bool {
+    agent_id.len() == 64 && agent_id.starts_with('_') && agent_id.ends_with('-')
 }
 
 /// A name that could not be read back would make its log unreadable.
