@@ -71,7 +71,7 @@ pub enum Command {
 #[command(next_help_heading = "Choosing the sessions")]
 pub struct Selector {
     /// One agent
-    #[arg(long, global = true, value_name = "ID")]
+    #[arg(long, global = true, value_name = "ID", value_parser = not_blank)]
     pub agent: Option<String>,
     /// Every agent
     #[arg(long, global = true)]
@@ -113,6 +113,11 @@ impl Selector {
 
 pub fn positive(text: &str) -> Result<u64, &'static str> {
     text.trim().parse().ok().filter(|&number| number > 0).ok_or("it must be a whole number above 0")
+}
+
+/// An unset shell variable must not choose the default agent.
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it must not be blank") } else { Ok(text.to_owned()) }
 }
 
 fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use clawstore::Error;
 use clawstore::ops::{Intent, Selection, Target};
 
 use super::args::Selector;
@@ -30,7 +29,7 @@ pub struct Args {
 pub fn run(context: &mut Context, args: &Args) -> Outcome {
     if args.dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         let reason = format!("{} is not empty", args.dir.display());
-        return Err(refused(reason, "back up to a new or empty directory"));
+        return Err(Failure::refused(reason, "back up to a new or empty directory"));
     }
     let at_top = match args.selector.for_reading()? {
         Selection::Everything => None,
@@ -52,14 +51,10 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
     };
     let copies: Vec<_> = targets.iter().map(copy).collect::<Outcome<_>>()?;
     if copies.iter().all(|copy| copy.found.is_none()) {
-        return Err(refused(
-            "there is no migrated store to back up".into(),
+        return Err(Failure::refused(
+            "there is no migrated store to back up",
             "run `clawstore doctor --fix` first, or copy OpenClaw's data with `clawstore export`",
         ));
     }
     verify::report(context, &copies)
-}
-
-fn refused(reason: String, way_forward: &str) -> Failure {
-    Error::Refused { reason, way_forward: way_forward.into() }.into()
 }

@@ -23,12 +23,7 @@ impl Consent {
 
     /// Fails unless the person agrees to `question`, or need not be asked.
     pub fn ask(&self, context: &Context, question: &str) -> Outcome {
-        let refused = |reason: &str, way_forward: &str| {
-            Err(Failure::Library(clawstore::Error::Refused {
-                reason: reason.into(),
-                way_forward: way_forward.into(),
-            }))
-        };
+        let refused = |reason: &str, way_forward| Err(Failure::refused(reason, way_forward));
         if !self.is_needed() {
             return Ok(());
         }

@@ -11,6 +11,7 @@ use clawstore::session::{Finding, Findings, Severity, clock};
 use clawstore::store::Options;
 
 use super::args::Global;
+use super::chosen;
 use super::failure::{MET_DAMAGE, Outcome};
 use super::output::{self, Output, safe};
 
@@ -61,6 +62,13 @@ impl Context {
     }
 
     pub fn targets(&mut self, selection: &Selection, intent: Intent) -> Outcome<Vec<Target>> {
+        let targets = self.select(selection, intent)?;
+        chosen::check(&*self.install()?, selection, intent, &targets)?;
+        Ok(targets)
+    }
+
+    /// For a command that works as well without an install.
+    pub fn select(&mut self, selection: &Selection, intent: Intent) -> Outcome<Vec<Target>> {
         Ok(Target::select(&self.install()?, selection, intent, &self.options, &self.findings)?)
     }
 

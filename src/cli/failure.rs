@@ -9,7 +9,7 @@ use serde_json::json;
 use super::output::{self, Output, safe};
 
 const FAILED: u8 = 1;
-const BAD_USAGE: u8 = 2;
+pub const BAD_USAGE: u8 = 2;
 pub const MET_DAMAGE: u8 = 3;
 const BUSY: u8 = 4;
 
@@ -34,6 +34,10 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
+    pub fn refused(reason: impl Into<String>, way_forward: &str) -> Self {
+        Error::Refused { reason: reason.into(), way_forward: way_forward.into() }.into()
+    }
+
     /// Prints what is still to be said, and gives the exit code.
     pub fn report(&self, as_json: bool) -> ExitCode {
         if let Some((_, message, hint)) = self.describe() {
@@ -73,7 +77,7 @@ impl Failure {
             .into()
     }
 
-    fn print_json(&self) {
+    pub fn print_json(&self) {
         let mut out = Output::new(false);
         // Stderr has the message if stdout cannot take it.
         let _ = out.json(&json!({"ok": false, "error": self.to_json()})).and_then(|()| out.flush());
@@ -119,23 +123,4 @@ pub fn explain(error: &Error) -> (&'static str, Option<String>) {
         _ => ("invalid", ""),
     };
     (kind, (!hint.is_empty()).then(|| hint.to_owned()))
-}
-
-/// Also handles `--help` and `--version`, which clap delivers as errors.
-pub fn report_usage(usage: &clap::Error) -> ExitCode {
-    if !usage.use_stderr() {
-        // A closed pipe is no failure.
-        let _ = usage.print();
-        return ExitCode::SUCCESS;
-    }
-    // The message quotes the arguments, which may hold anything.
-    let message = usage.render().to_string();
-    message.trim_end().split('\n').for_each(|line| output::to_stderr(&safe(line)));
-    if std::env::args_os().any(|argument| argument == "--json") {
-        Failure::Usage(
-            message.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned(),
-        )
-        .print_json();
-    }
-    ExitCode::from(BAD_USAGE)
 }

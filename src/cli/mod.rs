@@ -2,6 +2,7 @@
 
 mod args;
 mod backup;
+mod chosen;
 mod completions;
 mod confirm;
 mod context;
@@ -23,6 +24,7 @@ mod security;
 mod sessions;
 mod status;
 mod table;
+mod usage;
 mod verify;
 mod when;
 
@@ -37,7 +39,7 @@ use self::failure::Outcome;
 pub fn run() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(usage) => return failure::report_usage(&usage),
+        Err(error) => return usage::report(&error),
     };
     if cli.global.verbose {
         tracing_subscriber::fmt()

@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub fn run(context: &mut Context, args: &Args) -> Outcome {
-    context.targets(&Selection::Configured, Intent::Read)?;
+    context.select(&Selection::Configured, Intent::Read)?;
     let routing = context.setting_or(|config| config.routing(), Default::default)?;
     let routing =
         args.agent.iter().fold(routing, |routing, agent| routing.with_default_agent(agent));

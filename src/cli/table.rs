@@ -3,7 +3,7 @@
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::failure::Outcome;
-use super::output::{Output, Style, safe};
+use super::output::{self, Output, Style, safe};
 
 const ELLIPSIS: &str = "...";
 /// What a shortened key keeps of its end, which is where keys differ.
@@ -67,9 +67,11 @@ impl Table {
             || self.columns.iter().map(|column| column.width).collect(),
             |total| self.fitted(total),
         );
+        let mut key_is_cut = false;
         for row in &self.rows {
             let mut line = String::new();
             for (((style, text), column), &width) in row.iter().zip(&self.columns).zip(&widths) {
+                key_is_cut |= column.fit == Fit::Key && text.width() > width;
                 let text = match column.fit {
                     _ if out.columns.is_some() && width == 0 => continue,
                     Fit::Key => shorten(
@@ -84,6 +86,10 @@ impl Table {
                 line += &" ".repeat(width.saturating_sub(text.width()) + 1);
             }
             out.line(line.trim_end())?;
+        }
+        if key_is_cut && out.columns.is_some() {
+            out.flush()?;
+            output::to_stderr("For the whole keys, add --json.");
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clawstore::Error;
 use clawstore::ops::{Intent, Target};
 use clawstore::store::{Problem, Repair, Verification};
 use serde_json::{Value, json};
@@ -48,7 +49,18 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
         })
     };
     let targets = context.targets(&args.selector.everything()?, Intent::Read)?;
-    report(context, &targets.iter().map(check).collect::<Outcome<Vec<_>>>()?)
+    let stores = targets.iter().map(check).collect::<Outcome<Vec<_>>>()?;
+    // A script that checks its backup must not pass on a wrong path.
+    if let Some(path) = &args.selector.store
+        && stores.iter().all(|store| store.found.is_none())
+    {
+        return Err(Error::NotFound(format!(
+            "there is no store to verify at {}; `clawstore status` shows where the stores are",
+            path.display()
+        ))
+        .into());
+    }
+    report(context, &stores)
 }
 
 pub fn report(context: &mut Context, stores: &[Checked]) -> Outcome {

@@ -203,7 +203,9 @@ mod on_a_terminal {
             install(&[("plain", Some(5), None), ("会话", Some(5), None), (&long, Some(5), None)]);
         for columns in [40, 80, 200] {
             let text = listing(&sandbox, columns, "NO_COLOR=1");
-            let table: Vec<_> = text.lines().skip_while(|line| !line.starts_with("Kind")).collect();
+            let mut table: Vec<_> =
+                text.lines().skip_while(|line| !line.starts_with("Kind")).collect();
+            assert_eq!(table.pop(), Some("For the whole keys, add --json."));
             let age_at =
                 |line: &&str| line[..line.find("5m ago").or(line.find("Age")).unwrap()].width();
             assert_eq!(Vec::from_iter(table.iter().map(age_at)), [age_at(&table[0]); 4], "{text}");

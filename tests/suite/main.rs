@@ -32,6 +32,7 @@ mod limits;
 mod listing;
 mod manual;
 mod migration;
+mod mistakes;
 mod modelling;
 mod power_cuts;
 mod purging;

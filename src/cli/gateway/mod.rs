@@ -5,7 +5,6 @@ mod run;
 
 use std::time::Duration;
 
-use clawstore::Error;
 use clawstore::gateway::{Client, Credentials, Endpoint};
 use clawstore::openclaw::Secret;
 use clawstore::ops::{Target, Venue};
@@ -102,5 +101,5 @@ pub fn refuse_files_in_use(target: &Target) -> Outcome {
 
 fn in_use(client: &Client, way_forward: &str) -> Failure {
     let reason = format!("OpenClaw's Gateway at {} is using these sessions", client.url());
-    Error::Refused { reason, way_forward: way_forward.to_owned() }.into()
+    Failure::refused(reason, way_forward)
 }

@@ -12,6 +12,7 @@ use crate::cli::args::Selector;
 use crate::cli::context::Context;
 use crate::cli::failure::Outcome;
 use crate::cli::output::Output;
+use crate::cli::when;
 
 /// Show a session's class, why cleanup keeps or would remove it, and when it resets
 #[derive(clap::Args)]
@@ -19,8 +20,8 @@ use crate::cli::output::Output;
 pub struct Args {
     /// A session's key, or its current id
     key: String,
-    /// Answer for this time, in milliseconds since 1970, in place of now
-    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(i64).range(0..=253_402_300_799_999))]
+    /// Answer for this time in place of now: a date, an RFC 3339 time, or milliseconds since 1970
+    #[arg(long, value_name = "WHEN", value_parser = when::instant)]
     at: Option<i64>,
 }
 

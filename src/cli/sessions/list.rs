@@ -34,10 +34,10 @@ const PASSED_ON: [&str; 27] = [
     "groupActivation", "systemSent", "abortedLastRun", "visibility", "totalTokensVersion",
 ];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Limit(pub Option<usize>);
 
-#[derive(clap::Args, Default, Clone, Copy)]
+#[derive(clap::Args, Default, Clone, Copy, PartialEq, Eq)]
 #[group(id = "listing")]
 pub struct Args {
     /// Only sessions updated in the last MINUTES

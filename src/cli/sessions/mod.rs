@@ -59,6 +59,12 @@ enum Command {
 }
 
 pub fn run(context: &mut Context, Args { list, selector, command }: Args) -> Outcome {
+    // Ignoring `--trash` or `--idle` before `purge` or `cleanup` would remove more than was meant.
+    if list != list::Args::default() && !matches!(command, None | Some(Command::List(_))) {
+        return Err(Failure::Usage(
+            "--active, --interacted, --idle, --limit, --offset and --trash belong to the listing; a subcommand's own options go after its name".into(),
+        ));
+    }
     match command {
         None => list::run(context, &selector, &list),
         Some(Command::Compact(args)) => compact::run(context, &selector, &args),

@@ -62,7 +62,7 @@ pub fn run(context: &mut Context, targets: &[Target], query: &Query) -> Outcome 
             (Style::Plain, entry.removal.reason.clone()),
             (
                 Style::Plain,
-                kept_until_ms.map_or("purged".to_owned(), |at_ms| {
+                kept_until_ms.map_or("no limit".to_owned(), |at_ms| {
                     clock::to_iso(at_ms).chars().take_while(|&c| c != 'T').collect()
                 }),
             ),
