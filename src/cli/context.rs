@@ -63,7 +63,7 @@ impl Context {
 
     pub fn targets(&mut self, selection: &Selection, intent: Intent) -> Outcome<Vec<Target>> {
         let targets = self.select(selection, intent)?;
-        chosen::check(&*self.install()?, selection, intent, &targets)?;
+        chosen::check(&*self.install()?, selection, &targets)?;
         Ok(targets)
     }
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Target;
-use crate::openclaw::{Agents, Install, Location};
+use crate::openclaw::{Agents, Install, Location, Source};
 use crate::session::key::{self, DEFAULT_AGENT};
-use crate::session::{Findings, Severity};
+use crate::session::{Findings, Query, Session, Sessions, Severity};
 use crate::store::Options;
 use crate::{Error, Result};
 
@@ -51,8 +51,12 @@ impl Target {
             .and_then(|agents| config.text("session.store").map(|_| agents))
         {
             Err(error) if intent == Intent::Read => {
-                let message =
-                    format!("{}; the defaults are used until it is mended", error.with_causes());
+                let cause = match &error {
+                    // The finding has the path.
+                    Error::Unreadable { path, detail } if path == config.path() => detail.clone(),
+                    other => other.with_causes(),
+                };
+                let message = format!("{cause}; the defaults are used until it is mended");
                 findings.add(Severity::Error, "config_unreadable", config.path(), message);
                 None
             }
@@ -77,11 +81,10 @@ impl Target {
                 if found.is_empty() { vec![finder.configured_agent(&id)?] } else { found }
             }
             Selection::Path(path) => {
-                return Ok(vec![configured(finder.at_path(
-                    &install.env().resolve(path),
-                    options,
-                    findings,
-                )?)]);
+                let target = finder.at_path(&install.env().resolve(path), options, findings)?;
+                let to_change = target.location().filter(|_| intent == Intent::Change);
+                to_change.map(require_index).transpose()?;
+                return Ok(vec![configured(target)]);
             }
         };
         Ok(locations.into_iter().map(target).map(configured).collect())
@@ -163,6 +166,26 @@ impl Finder<'_> {
         let agent_id = given.agent_in_path().map_or(fallback_agent, key::agent_id);
         Ok(Target::new(Location::new(&agent_id, &selector), install, options, findings))
     }
+}
+
+/// Any JSON object reads as an index, and a cleanup would take `openclaw.json`'s settings for rows.
+fn require_index(location: &Location) -> Result<()> {
+    let index = location.index();
+    if index.ends_with("sessions.json") || index.extension().is_some_and(|end| end == "sqlite") {
+        return Ok(());
+    }
+    let rows = Source::open(location, &Findings::default())?.list(&Query::default())?.sessions;
+    let is_session = |row: &Session| row.session_id().is_some() || row.updated_at_ms().is_some();
+    if rows.is_empty() || rows.iter().any(is_session) {
+        return Ok(());
+    }
+    Err(Error::refused(
+        format!(
+            "{} is no index of sessions: nothing in it has a sessionId or an updatedAt",
+            index.display()
+        ),
+        "`clawstore status` shows where the sessions are",
+    ))
 }
 
 fn same_folder_and_name(a: &Path, b: &Path) -> bool {

@@ -12,6 +12,9 @@ use crate::session::{Digest, MAX_RECORD_BYTES, clock};
 use crate::store::EventKey;
 use crate::{Error, Result};
 
+/// 2001 to 2286. Taken for milliseconds, it would date a session to 1970, and cleanup would take it.
+const OUR_TIME_IN_SECONDS: std::ops::Range<i64> = 1_000_000_000..10_000_000_000;
+
 /// The settings that events are handled by, as they were when the install was opened.
 pub(super) struct Rules {
     pub install: Arc<Install>,
@@ -54,6 +57,9 @@ impl Rules {
     pub fn prepare(&self, mut event: Event) -> Result<Request> {
         if event.at_ms.is_some_and(|at_ms| !(0..=clock::LATEST_MS).contains(&at_ms)) {
             return Err(Error::Invalid("at must be a time in milliseconds since 1970".into()));
+        }
+        if event.at_ms.is_some_and(|at| OUR_TIME_IN_SECONDS.contains(&at)) {
+            return Err(Error::Invalid("at looks like seconds, and must be milliseconds".into()));
         }
         if event.id.as_ref().is_some_and(|id| id.is_empty() || id.len() > MAX_NAME_BYTES) {
             return Err(Error::Invalid("id must be a string of 1 to 1024 bytes".into()));

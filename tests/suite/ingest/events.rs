@@ -296,3 +296,13 @@ fn a_context_is_handed_over_before_later_events_are_taken() {
     assert!(runtime.child.wait().unwrap().success());
     assert_eq!(home.keys(), ["later", "main"]);
 }
+
+#[test]
+fn a_time_in_seconds_is_refused() {
+    let sandbox = Sandbox::new();
+    let at = |at: i64| with(said(&direct("irc", "1"), "Hello"), json!({"at": at}));
+    let run = sandbox.pipe(&["ingest"], &[at(sandbox.now_ms / 1000), at(sandbox.now_ms)]).exits(1);
+    let answers = json_lines(&run.stdout);
+    assert_eq!(column(&answers, "ok"), json!([false, true]));
+    assert!(answers[0]["error"]["message"].as_str().unwrap().contains("seconds"));
+}
