@@ -10,7 +10,7 @@ use clawstore::store::{Access, Disk, quieten_database_panics};
 use clawstore::{Error, Result};
 
 use crate::sandbox::SESSIONS;
-use crate::scenes::{Stage, install, text_of};
+use crate::scenes::{Stage, install};
 use crate::sim_disk::SimDisk;
 
 /// Each question by itself, since damage in one place must not excuse a wrong answer in another.
@@ -32,12 +32,13 @@ fn answers(stage: &Stage, keys: &BTreeSet<String>) -> Vec<Result<String>> {
     let ask = |view: &clawstore::ops::View| {
         let session = |key: &String| {
             let session = view.session(key, Detail::Whole)?;
-            let logs: Vec<_> = view
-                .logs_of(key)?
-                .iter()
-                .map(|log| text_of(&**view, &log.name))
-                .collect::<Result<_>>()?;
-            Ok(format!("{session:?} {logs:?}"))
+            let mut answer = format!("{session:?}");
+            for log in view.logs_of(key)? {
+                for chunk in view.read(&log.name)? {
+                    answer += &chunk?.data().unwrap_or_default().escape_ascii().to_string();
+                }
+            }
+            Ok(answer)
         };
         let listings = queries.iter().map(|query| view.list(query).map(|page| format!("{page:?}")));
         Ok(Vec::from_iter(
@@ -79,10 +80,13 @@ fn a_flipped_bit_gives_the_right_answer_or_says_damaged_and_repair_mends_it() {
         Stage { sandbox: &sandbox, disk: SimDisk::new(&sandbox.path(".openclaw/agents/main")) };
     start.migrate().unwrap();
     std::fs::remove_dir_all(sandbox.path(SESSIONS)).unwrap();
+    // Appends are not compressed, so only the block's checksum covers them.
     start
         .purge()
         .and_then(|()| start.record("1", Message::new("one").into()))
-        .and_then(|()| start.record("2", Message::new("two").into()))
+        .and_then(|()| {
+            start.record("2", Message::new(crate::cleanup::noise(5, 1000).as_str()).into())
+        })
         .unwrap();
     let keys: BTreeSet<String> = start.see().unwrap().sessions.into_keys().collect();
     let expected: Vec<String> = answers(&start, &keys).into_iter().map(Result::unwrap).collect();
