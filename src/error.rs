@@ -131,3 +131,11 @@ impl<T> IoContext<T> for io::Result<T> {
         }
     }
 }
+
+/// Turns damage into `None`. Any other error could pass, and must not be taken for lost data.
+pub(crate) fn if_sound<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Damaged { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}

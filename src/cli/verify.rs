@@ -78,11 +78,15 @@ pub fn report(context: &mut Context, stores: &[Checked]) -> Outcome {
 impl Checked {
     fn to_json(&self) -> Value {
         let mut store = json!(self.found.clone().unwrap_or_default());
+        let paths =
+            |paths: &[PathBuf]| Value::from_iter(paths.iter().map(|path| path.to_string_lossy()));
+        store["setAside"] = paths(self.found.as_ref().map_or(&[], |found| &found.set_aside));
         store["agentId"] = self.agent_id.as_str().into();
         store["path"] = self.found.as_ref().map(|_| self.path.to_string_lossy()).into();
-        if let Some(Repair { rows_kept, rows_remade, incomplete, set_aside }) = &self.repair {
-            let set_aside: Value = set_aside.iter().map(|path| path.to_string_lossy()).collect();
-            store["repair"] = json!({"rowsKept": rows_kept, "rowsRemade": rows_remade, "incomplete": incomplete, "setAside": set_aside});
+        if let Some(Repair { rows_kept, rows_remade, incomplete, forgot_purge, set_aside }) =
+            &self.repair
+        {
+            store["repair"] = json!({"rowsKept": rows_kept, "rowsRemade": rows_remade, "incomplete": incomplete, "forgotPurge": forgot_purge, "setAside": paths(set_aside)});
         }
         store
     }
@@ -105,9 +109,19 @@ impl Checked {
                     "  had unreadable lines, which are lost unless OpenClaw still has them: {key}"
                 ))
             })?;
-            repair.set_aside.iter().try_for_each(|file| {
-                out.safe_line(format_args!("  kept aside: {}", file.display()))
-            })?;
+            if repair.forgot_purge {
+                out.line("  the record of a purge was lost; delete that session in OpenClaw too, or it comes back when it is next written to")?;
+            }
+        }
+        found
+            .set_aside
+            .iter()
+            .try_for_each(|file| out.safe_line(format_args!("Kept aside: {}", file.display())))?;
+        if found.uncommitted_bytes > 0 && found.problems.is_empty() {
+            out.line(format_args!(
+                "{} of segments follow the last commit, which is normal after a crash. If sessions.redb was replaced by an older copy, move it away before any write and run `clawstore verify --repair`",
+                bytes(found.uncommitted_bytes)
+            ))?;
         }
         if found.unfinished_purge {
             out.line("A purge was cut short, so its text may still be on the disk; run it again")?;

@@ -1,7 +1,6 @@
 //! Adds blocks to the newest segment, within a transaction.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::block::Block;
 use super::disk::Access;
@@ -16,8 +15,8 @@ use crate::error::IoContext;
 /// The segments that a transaction has written to.
 #[derive(Default)]
 pub(super) struct Unsynced {
-    segments: BTreeMap<SegmentId, Segment>,
-    changed_dir: bool,
+    pub segments: BTreeMap<SegmentId, Segment>,
+    pub changed_dir: bool,
 }
 
 impl Unsynced {
@@ -67,7 +66,7 @@ impl Transaction<'_> {
     fn segment_with_room(&mut self) -> Result<(SegmentId, u64)> {
         let id = SegmentId(self.counters()?.segment);
         if self.unsynced.segments.is_empty() {
-            self.delete_segments_after(id)?;
+            self.clear_leftovers()?;
         }
         match SEGMENTS.get(self, &id_key(id.0))? {
             Some(len)
@@ -80,18 +79,6 @@ impl Transaction<'_> {
         }
     }
 
-    /// They are from a writer that died before its commit. Their blocks have ids and line numbers
-    /// that are about to be given out again, and would mislead a recovery.
-    fn delete_segments_after(&mut self, last: SegmentId) -> Result<()> {
-        let (disk, dir) = (Arc::clone(&self.engine().options.disk), self.engine().dir.clone());
-        for id in segment::on_disk(disk.as_ref(), &dir)?.into_iter().filter(|&id| id > last) {
-            let path = segment::path(&dir, id);
-            disk.remove(&path).at("remove", &path)?;
-            self.unsynced.changed_dir = true;
-        }
-        Ok(())
-    }
-
     /// False if the file is missing or short. That is damage, which is left for `verify` to
     /// report while writing goes on in a new segment.
     fn open_for_append(&mut self, id: SegmentId, committed_bytes: u64) -> Result<bool> {
@@ -101,15 +88,11 @@ impl Transaction<'_> {
         let Some(segment) = Segment::open(self.engine(), id, Access::Write)? else {
             return Ok(false);
         };
-        let size = segment.size()?;
-        if size > committed_bytes {
-            // A torn tail: a writer died between its append and its commit.
-            segment.file.resize(committed_bytes).at("cut", &segment.path)?;
-        }
-        if size >= committed_bytes {
+        let is_whole = segment.size()? >= committed_bytes;
+        if is_whole {
             self.unsynced.segments.insert(id, segment);
         }
-        Ok(size >= committed_bytes)
+        Ok(is_whole)
     }
 
     /// Cuts off what was appended since the lengths in this transaction were last true.

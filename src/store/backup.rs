@@ -4,9 +4,8 @@ use std::path::Path;
 
 use super::disk::{copy_file, create_dirs};
 use super::engine::{Engine, NewDatabase, is_unwritable};
-use super::reclaim::segment_lengths;
 use super::schema::TableId;
-use super::table::{self, ALL, Order};
+use super::table::{self, ALL, Order, View};
 use super::{Snapshot, Store, Verification, segment};
 use crate::error::IoContext;
 use crate::{Error, Result};
@@ -35,8 +34,10 @@ impl Store {
         let (snapshot, segments) = (self.snapshot()?, dir.join(segment::DIR_NAME));
         let copy = Engine::new(&dir, &self.engine.options, None);
         create_dirs(disk, &segments)?;
-        for (id, len) in segment_lengths(&snapshot)? {
-            copy_file(disk, &segment::path(self.dir(), id), &segment::path(&dir, id), len)?;
+        for (id, len) in segment::lengths(&snapshot)? {
+            let from = snapshot.segments().require(&self.engine, id)?;
+            from.check_size(len)?;
+            copy_file(disk, &from.path, &segment::path(&dir, id), 0..len)?;
         }
         disk.sync_dir(&segments).at("sync", &segments)?;
         let database = copy.build_database(|new| copy_tables(&snapshot, new))?;

@@ -177,13 +177,23 @@ impl Engine {
 
     /// Checks redb's own checksums, which cover its structure too. That means reading all of it.
     pub fn check_pages(&self) -> Result<()> {
+        let _writer = self.hold_still()?;
+        self.check_pages_locked()
+    }
+
+    /// For a caller who holds the writer lock.
+    pub fn check_pages_locked(&self) -> Result<()> {
         // Only a writable open covers the record of free pages, so that is made in memory. It takes
         // none of redb's locks, and the file has to hold still.
-        let _writer = match Lock::writer(&self.dir, &self.options) {
-            Err(error) if is_unwritable(&error) => None,
-            lock => Some(lock?),
-        };
         Database::check(&OverlayDisk::new(Arc::clone(&self.options.disk)), &self.database_path)
+    }
+
+    /// Keeps writers away, if there can be any.
+    pub fn hold_still(&self) -> Result<Option<Lock>> {
+        match Lock::writer(&self.dir, &self.options) {
+            Err(error) if is_unwritable(&error) => Ok(None),
+            lock => lock.map(Some),
+        }
     }
 
     pub fn shrink_database(&self) -> Result<()> {

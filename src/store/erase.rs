@@ -9,9 +9,8 @@ use super::lock::Lock;
 use super::reclaim::Thoroughness;
 use super::schema::{BlockKey, ERASING, LogId, Tombstone};
 use super::table::{self, Order, View, prefixed};
-use super::{Options, Snapshot, Store, Transaction, log_reader};
+use super::{Options, Snapshot, Store, Transaction, aside, log_reader};
 use crate::Result;
-use crate::error::IoContext;
 
 /// A store that nobody else has open.
 pub(crate) struct Alone(Store);
@@ -35,7 +34,7 @@ impl Alone {
         let store = &self.0;
         store.transact(|txn| delete(txn).and_then(|()| ERASING.0.put(txn, ERASING.1, &())))?;
         store.reclaim_segments(Thoroughness::Complete)?;
-        self.delete_damaged_files()?;
+        aside::delete_all(&store.engine)?;
         // redb leaves freed pages as they are, so the live entries move to a new file.
         let old = store.snapshot()?;
         let new = store.engine.build_database(|new| {
@@ -44,17 +43,6 @@ impl Alone {
         })?;
         drop(old);
         store.engine.install(new)
-    }
-
-    /// What a repair has set aside cannot be searched, so it may hold anything.
-    fn delete_damaged_files(&self) -> Result<()> {
-        let (disk, dir) =
-            (self.0.engine.options.disk.as_ref(), self.0.dir().join(super::repair::ASIDE_DIR_NAME));
-        let Some(names) = disk.list(&dir).if_present("list", &dir)? else { return Ok(()) };
-        names
-            .iter()
-            .try_for_each(|name| disk.remove(&dir.join(name)).at("remove", &dir.join(name)))?;
-        disk.sync_dir(&dir).at("sync", &dir)
     }
 }
 

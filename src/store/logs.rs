@@ -230,7 +230,12 @@ impl Transaction<'_> {
     }
 
     pub(crate) fn append_data(&mut self, log: &mut StoredLog, payload: Payload) -> Result<()> {
-        let block = self.put_block(&log.block(Stream::Data, log.record.lines, payload))?;
+        let block = log.block(Stream::Data, log.record.lines, payload);
+        // A stale page passes its checksums, and would have an acknowledged line written over.
+        if self.get_raw(BLOCKS.id, &block.at.to_bytes())?.is_some() {
+            return Err(self.damaged("a log has more blocks than lines"));
+        }
+        let block = self.put_block(&block)?;
         log.record.lines += u64::from(block.lines);
         log.record.plain_bytes += u64::from(block.plain_bytes);
         log.record.stored_bytes += u64::from(block.stored_bytes);

@@ -29,6 +29,7 @@
 //! ```
 
 mod append;
+mod aside;
 mod backup;
 mod block;
 mod bulky;
@@ -37,6 +38,7 @@ mod disk;
 mod engine;
 mod erase;
 mod events;
+mod leftovers;
 mod listing;
 mod lock;
 mod log_reader;

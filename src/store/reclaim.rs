@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::block::{Block, Packer, Payload, Stream};
 use super::disk::Access;
-use super::schema::{BLOCKS, BlockKey, BlockRecord, SEGMENTS, SegmentId, id_key, id_of};
+use super::schema::{BLOCKS, BlockKey, BlockRecord, SEGMENTS, SegmentId, id_key};
 use super::segment::{self, Segment};
 use super::table::{ALL, Order, View};
 use super::{Snapshot, Store, Transaction, log_reader, logs};
@@ -115,45 +115,35 @@ impl Store {
         map_in_order(runs(live).into_iter(), 64, |_| 1, pack, |packed| packed.collect())
     }
 
-    /// Deletes the files that a reclaim has emptied, or that a transaction made and never
-    /// committed, and cuts off torn tails.
+    /// Deletes the files that a reclaim has emptied, and whatever follows the last commit.
     fn delete_unknown_segments(&self) -> Result<()> {
-        let (engine, disk) = (&self.engine, self.engine.options.disk.as_ref());
+        let (dir, disk) = (self.dir(), self.engine.options.disk.as_ref());
         // In a transaction, so that no writer is between its append and its commit.
         self.transact(|txn| {
-            let known: BTreeMap<_, _> = segment_lengths(txn)?;
-            let mut deleted = false;
-            for id in segment::on_disk(disk, &engine.dir)? {
-                let path = segment::path(&engine.dir, id);
-                match (known.get(&id), Segment::open(engine, id, Access::Write)?) {
+            txn.clear_leftovers()?;
+            let known = segment::lengths(txn)?;
+            for id in segment::on_disk(disk, dir)? {
+                let path = segment::path(dir, id);
+                match (known.get(&id), Segment::open(&self.engine, id, Access::Write)?) {
                     (None, _) => {
-                        deleted |= disk.remove(&path).if_present("remove", &path)?.is_some()
+                        disk.remove(&path).if_present("remove", &path)?;
+                        txn.unsynced.changed_dir = true;
                     }
-                    (Some(&len), Some(segment)) if segment.size()? > len => segment
-                        .file
-                        .resize(len)
-                        .and_then(|()| segment.file.sync())
-                        .at("cut", &path)?,
+                    (Some(&len), Some(segment)) if segment.size()? > len => {
+                        segment.file.resize(len).at("cut", &path)?;
+                        txn.unsynced.segments.insert(id, segment);
+                    }
                     (Some(_), _) => {}
                 }
             }
-            let dir = engine.dir.join(segment::DIR_NAME);
-            if deleted { disk.sync_dir(&dir).at("sync", &dir) } else { Ok(()) }
+            Ok(())
         })
     }
 }
 
-pub(super) fn segment_lengths(view: &impl View) -> Result<BTreeMap<SegmentId, u64>> {
-    let entries = SEGMENTS.scan(view, ALL, Order::Ascending).map(|entry| {
-        let (key, len) = entry?;
-        Ok((SegmentId(id_of(&key).ok_or_else(|| view.damaged("a segment has no id"))?), len))
-    });
-    entries.collect()
-}
-
 /// A scan of a whole table checks that it missed no entry, so no live block is overlooked.
 fn usage(view: &Snapshot) -> Result<BTreeMap<SegmentId, Usage>> {
-    let lengths = segment_lengths(view)?.into_iter();
+    let lengths = segment::lengths(view)?.into_iter();
     let mut usage: BTreeMap<_, _> = lengths
         .map(|(id, committed_bytes)| (id, Usage { committed_bytes, live: Vec::new() }))
         .collect();

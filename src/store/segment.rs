@@ -1,6 +1,7 @@
 //! Segment files: a header, then blocks, only ever appended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -8,7 +9,8 @@ use super::block::{self, Block, Flaw};
 use super::database::is_damage;
 use super::disk::{Access, DiskFile};
 use super::engine::Engine;
-use super::schema::{BlockKey, BlockRecord, FORMAT_VERSION, SegmentId};
+use super::schema::{BlockKey, BlockRecord, FORMAT_VERSION, SEGMENTS, SegmentId, id_of};
+use super::table::{ALL, Order, View};
 use crate::error::IoContext;
 use crate::sync::locked;
 use crate::{Error, Result};
@@ -45,6 +47,15 @@ pub(super) fn on_disk(disk: &dyn super::Disk, store_dir: &Path) -> Result<Vec<Se
     Ok(ids)
 }
 
+/// The segments that the database knows, with their committed lengths.
+pub(super) fn lengths(view: &impl View) -> Result<BTreeMap<SegmentId, u64>> {
+    let entries = SEGMENTS.scan(view, ALL, Order::Ascending).map(|entry| {
+        let (key, len) = entry?;
+        Ok((SegmentId(id_of(&key).ok_or_else(|| view.damaged("a segment has no id"))?), len))
+    });
+    entries.collect()
+}
+
 /// One open segment.
 #[derive(Debug)]
 pub(super) struct Segment {
@@ -66,6 +77,16 @@ impl Segment {
 
     pub fn size(&self) -> Result<u64> {
         self.file.size().at("read", &self.path)
+    }
+
+    pub fn check_size(&self, committed_bytes: u64) -> Result<()> {
+        match self.size()? {
+            size if size < committed_bytes => Err(Error::damaged(
+                &self.path,
+                format!("it has {size} of its {committed_bytes} bytes"),
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub fn flawed(&self, offset_bytes: u64, flaw: Flaw) -> Error {
@@ -90,14 +111,14 @@ impl Segment {
             .map_err(|flaw| self.flawed(record.offset_bytes, flaw))
     }
 
-    /// Each block before `end_bytes` with its place, found without the database. After damage it
+    /// Each block within `bytes` with its place, found without the database. After damage it
     /// gives one error and goes on at the next sound block.
     pub fn walk(
         &self,
         id: SegmentId,
-        end_bytes: u64,
+        bytes: Range<u64>,
     ) -> impl Iterator<Item = Result<(BlockRecord, Block)>> {
-        let mut offset_bytes = HEADER_BYTES;
+        let (mut offset_bytes, end_bytes) = (bytes.start.max(HEADER_BYTES), bytes.end);
         std::iter::from_fn(move || {
             let found =
                 (offset_bytes < end_bytes).then(|| self.block_at(id, offset_bytes, end_bytes))?;

@@ -1,6 +1,7 @@
 //! Checks every checksum, and each index against what it indexes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -13,7 +14,7 @@ use super::schema::{
 };
 use super::segment::{self, Segment};
 use super::table::{self, ALL, Order, View, prefixed};
-use super::{Snapshot, Store, bulky, log_reader, rows, trash};
+use super::{Snapshot, Store, aside, bulky, leftovers, log_reader, rows, trash};
 use crate::policy::retention::{Census, Standing};
 use crate::session::{Digest, lines};
 use crate::sync::map_in_order;
@@ -31,6 +32,12 @@ pub struct Verification {
     pub segment_bytes: u64,
     /// Whether a purge was cut short, so that its text may still be in some file.
     pub unfinished_purge: bool,
+    /// Bytes of whole blocks that follow the last commit, which the next write sets aside. A crash
+    /// leaves them, and so does replacing the database with an older copy.
+    pub uncommitted_bytes: u64,
+    /// The files that repairs and writes have set aside.
+    #[serde(skip)]
+    pub set_aside: Vec<PathBuf>,
     /// Empty if the store is sound.
     pub problems: Vec<Problem>,
 }
@@ -55,6 +62,7 @@ impl Store {
             problems: BTreeMap::new(),
             uses: HashMap::new(),
             segment_bytes: 0,
+            uncommitted_bytes: 0,
         };
         let steps = [
             Check::pages,
@@ -65,6 +73,7 @@ impl Store {
             Check::logs,
             Check::events,
             Check::segments,
+            Check::leftovers,
         ];
         for step in steps {
             let outcome = step(&mut check);
@@ -79,6 +88,8 @@ impl Store {
             logs: check.view.count(TableId::Logs).unwrap_or(0),
             segment_bytes: check.segment_bytes,
             unfinished_purge: check.view.is_erasing().unwrap_or(false),
+            uncommitted_bytes: check.uncommitted_bytes,
+            set_aside: aside::list(&self.engine)?,
             problems: check.problems.into_iter().map(problem).collect(),
         })
     }
@@ -90,6 +101,7 @@ struct Check {
     /// How often rows use each shared value.
     uses: HashMap<Digest, u64>,
     segment_bytes: u64,
+    uncommitted_bytes: u64,
 }
 
 type Problems = BTreeMap<String, BTreeSet<String>>;
@@ -220,11 +232,21 @@ impl Check {
 
     /// Covers the blocks that nothing points at any more, which a recovery would read.
     fn segments(&mut self) -> Result<()> {
-        for (id, committed_bytes) in super::reclaim::segment_lengths(&self.view)? {
+        for (id, committed_bytes) in segment::lengths(&self.view)? {
             let outcome = check_segment(&self.view, id, committed_bytes, &mut self.problems);
             note(&mut self.problems, outcome, None)?;
             self.segment_bytes += committed_bytes;
         }
+        Ok(())
+    }
+
+    fn leftovers(&mut self) -> Result<()> {
+        let engine = self.view.engine();
+        let _writer = engine.hold_still()?;
+        self.uncommitted_bytes = leftovers::uncommitted(&engine.snapshot()?)?
+            .iter()
+            .map(|found| found.block_bytes)
+            .sum();
         Ok(())
     }
 }
@@ -294,16 +316,10 @@ fn check_segment(
             SEGMENTS.get(&engine.snapshot()?, &super::schema::id_key(id.0))?.is_none();
         return if reclaimed_meanwhile { Ok(()) } else { Err(segment::missing(engine, id)) };
     };
-    let size = segment.size()?;
-    for found in segment.walk(id, committed_bytes.min(size)) {
+    for found in segment.walk(id, 0..committed_bytes.min(segment.size()?)) {
         note(problems, found, None)?;
     }
-    if size < committed_bytes {
-        return Err(Error::damaged(
-            &segment.path,
-            format!("it has {size} of its {committed_bytes} bytes"),
-        ));
-    }
+    segment.check_size(committed_bytes)?;
     match segment.read(0, segment::HEADER_BYTES as usize)? == segment::header() {
         true => Ok(()),
         false => Err(Error::damaged(&segment.path, "its header is wrong")),

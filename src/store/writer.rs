@@ -29,11 +29,6 @@ impl<T> Pending<T> {
             Err(_) => Err(Error::Invalid("the store's writer has ended".into())),
         }
     }
-
-    /// Whether [`Pending::wait`] would return at once.
-    pub fn is_ready(&self) -> bool {
-        !self.0.is_empty()
-    }
 }
 
 trait Job: Send {

@@ -146,6 +146,101 @@ fn without_the_database_every_transcript_comes_back_under_its_key_and_nothing_pu
     }
 }
 
+/// Puts back the database as it was before `meanwhile`.
+fn with_older_database(meanwhile: impl FnOnce(&Sandbox)) -> Sandbox {
+    let sandbox = Sandbox::new();
+    stale_install(&sandbox);
+    sandbox.migrate();
+    let database = sandbox.path(STORE).join("sessions.redb");
+    let older = fs::read(&database).unwrap();
+    say(&sandbox, "acknowledged");
+    meanwhile(&sandbox);
+    fs::write(database, older).unwrap();
+    sandbox
+}
+
+#[test]
+fn lines_that_an_older_database_does_not_know_are_reported_and_never_destroyed() {
+    let writes: [fn(&Sandbox); 2] = [
+        |sandbox| say(sandbox, "later"),
+        |sandbox| _ = Store::open(sandbox.path(STORE)).unwrap().reclaim().unwrap(),
+    ];
+    for write in writes {
+        let sandbox = with_older_database(|_| {});
+        assert!(sandbox.ok(&["verify"]).stdout.contains("older copy"));
+        write(&sandbox);
+        let kept = sandbox.ok(&["verify", "--json"]).json()["stores"][0]["setAside"][0].take();
+        assert!(
+            memchr::memmem::find(&fs::read(kept.as_str().unwrap()).unwrap(), b"acknowledged")
+                .is_some()
+        );
+    }
+}
+
+#[test]
+fn a_database_from_before_a_purge_takes_no_write_and_is_repaired_from_the_segments() {
+    let sandbox =
+        with_older_database(|sandbox| _ = sandbox.ok(&["sessions", "purge", CHAT, "--yes"]));
+    let append = |txn: &mut clawstore::store::Transaction| {
+        txn.append(&LogName::for_session("s-main"), b"{}\n", 0)
+    };
+    let refused = Store::open(sandbox.path(STORE)).unwrap().write(append).unwrap_err();
+    assert!(refused.to_string().contains("older than the segments"), "{refused}");
+    sandbox.ok(&["verify", "--repair"]);
+    let files = sandbox.export();
+    assert_eq!(["acknowledged", "tulip", CHAT].map(|text| holders(&files, text).len()), [1, 0, 0]);
+}
+
+/// As when a flipped pointer leads to an earlier version of a page, whose entries are all sound.
+#[test]
+fn a_stale_page_costs_no_line_in_a_write_or_in_a_repair() {
+    let sandbox = Sandbox::new();
+    let (name, database) = (LogName::for_session("s"), sandbox.path(STORE).join("sessions.redb"));
+    let append = |number: u8| {
+        let name = name.clone();
+        Store::create(sandbox.path(STORE))?.write(move |txn| {
+            (number == 1).then(|| txn.create_log(&name, "k", "s", 0)).transpose()?;
+            txn.append(&name, format!("{{\"n\":{number}}}\n").as_bytes(), 0)
+        })
+    };
+    let [older, newer] = [1, 2].map(|number| {
+        (2 * number - 1..=2 * number).try_for_each(append).unwrap();
+        fs::read(&database).unwrap()
+    });
+    let files = read_tree(&sandbox.path(STORE));
+    let mut damaged = 0;
+    // A leaf starts with 1, its entries' number and ends, and its first key.
+    for (number, page) in newer.chunks(4096).enumerate().filter(|(_, page)| page[0] == 1) {
+        let is_earlier = |old: &&[u8]| old[..20] == page[..20] && *old != page;
+        for stale in older.chunks(4096).filter(is_earlier) {
+            files.iter().for_each(|(path, bytes)| sandbox.write(&format!("{STORE}/{path}"), bytes));
+            let mut bytes = newer.clone();
+            bytes[number * 4096..][..4096].copy_from_slice(stale);
+            fs::write(&database, bytes).unwrap();
+            let lines = if append(5).is_ok() { 5 } else { 4 };
+            damaged += usize::from(lines == 4);
+            sandbox.ok(&["verify", "--repair"]);
+            let snapshot = Store::open(sandbox.path(STORE)).unwrap().snapshot().unwrap();
+            assert_eq!(snapshot.last_records(&name, 9).unwrap().len(), lines, "page {number}");
+        }
+    }
+    assert!(damaged >= 2, "the pages of logs and of segments were not both met");
+}
+
+#[test]
+fn a_repair_says_that_it_lost_the_record_of_a_purge() {
+    let sandbox = Sandbox::new();
+    stale_install(&sandbox);
+    sandbox.migrate();
+    sandbox.ok(&["sessions", "purge", CHAT, "--yes"]);
+    fs::remove_dir_all(sandbox.path(STORE).join("segments")).unwrap();
+    assert_eq!(
+        sandbox.run(&["backup", "copy", "--json"]).exits(1).json()["error"]["type"],
+        "damaged"
+    );
+    assert!(sandbox.ok(&["verify", "--repair"]).stdout.contains("record of a purge was lost"));
+}
+
 #[test]
 fn a_backup_beside_a_writer_is_one_commit_and_opens_with_store() {
     let sandbox = Sandbox::new();

@@ -6,7 +6,7 @@ mod overlay;
 
 use std::fmt::Debug;
 use std::io;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::path::Path;
 
 pub use os::OsDisk;
@@ -114,18 +114,18 @@ pub(crate) fn create_dirs(disk: &dyn Disk, dir: &Path) -> Result<()> {
     }
 }
 
-/// Copies the first `len` bytes of a file to a new one, and syncs that.
-pub(crate) fn copy_file(disk: &dyn Disk, from: &Path, to: &Path, len: u64) -> Result<()> {
+/// Copies part of a file to a new one, and syncs that.
+pub(crate) fn copy_file(disk: &dyn Disk, from: &Path, to: &Path, bytes: Range<u64>) -> Result<()> {
     const STEP_BYTES: usize = 1 << 20;
     let (source, copy) = (
         disk.open(from, Access::Read).at("open", from)?,
         disk.open(to, Access::Create).at("create", to)?,
     );
     let mut buffer = Vec::new();
-    for offset in (0..len).step_by(STEP_BYTES) {
-        buffer.resize((len - offset).min(STEP_BYTES as u64) as usize, 0);
+    for offset in bytes.clone().step_by(STEP_BYTES) {
+        buffer.resize((bytes.end - offset).min(STEP_BYTES as u64) as usize, 0);
         source.read_at(offset, &mut buffer).at("read", from)?;
-        copy.write_at(offset, &buffer).at("write", to)?;
+        copy.write_at(offset - bytes.start, &buffer).at("write", to)?;
     }
     copy.sync().at("sync", to)
 }

@@ -14,17 +14,13 @@ use std::sync::Arc;
 
 use self::remains::Remains;
 use self::survey::Survey;
-use super::disk::{Access, Disk, OverlayDisk, copy_file, create_dirs};
+use super::disk::{Access, OverlayDisk, create_dirs};
 use super::engine::Engine;
 use super::lock::Lock;
 use super::reclaim::Thoroughness;
-use super::{Options, Store, segment};
+use super::{Options, Store, aside, segment};
 use crate::Result;
 use crate::error::IoContext;
-use crate::session::clock;
-
-/// Where damaged files are kept.
-pub(super) const ASIDE_DIR_NAME: &str = "damaged";
 
 /// What [`Options::repair`] had to do.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -35,13 +31,15 @@ pub struct Repair {
     pub rows_remade: BTreeSet<String>,
     /// Sessions, or names of orphans, that have lost lines.
     pub incomplete: BTreeSet<String>,
+    /// Whether the record of a purge was lost, so that the source can bring its text back.
+    pub forgot_purge: bool,
     /// Copies of the files as they were.
     pub set_aside: Vec<PathBuf>,
 }
 
 impl Options {
     /// Rebuilds the store in `dir`, even if its database is gone. Waits until nobody else has it
-    /// open. What was purged stays purged.
+    /// open. What was purged stays purged, unless [`Repair::forgot_purge`].
     pub fn repair(&self, dir: impl AsRef<Path>) -> Result<Repair> {
         let (dir, disk) = (dir.as_ref(), self.disk.as_ref());
         let engine = Engine::new(dir, self, Some(Lock::alone(dir, self)?));
@@ -52,13 +50,16 @@ impl Options {
         let survey = Survey::take(&engine, &remains)?;
 
         create_dirs(disk, &dir.join(segment::DIR_NAME))?;
-        let mut repair = Repair::default();
+        let mut repair = Repair { forgot_purge: survey.lacks_tombstone, ..Repair::default() };
         let rebuilt = engine.build_database(|new| {
             new.write(|txn| rebuild::run(txn, &remains, &survey, &mut repair))
         })?;
         let flawed = || survey.flawed.iter().map(|&id| segment::path(dir, id));
         for path in flawed().chain([engine.database_path.clone()]) {
-            repair.set_aside.extend(set_aside(disk, dir, &path)?);
+            let size = disk.open(&path, Access::Read).and_then(|file| file.size());
+            if let Some(size) = size.if_present("read", &path)? {
+                repair.set_aside.push(aside::keep(&engine, &path, 0..size)?);
+            }
         }
         drop(remains);
         engine.install(rebuilt)?;
@@ -71,19 +72,4 @@ impl Options {
         Store::checked(engine)?.reclaim_segments(Thoroughness::Complete)?;
         Ok(repair)
     }
-}
-
-fn set_aside(disk: &dyn Disk, dir: &Path, path: &Path) -> Result<Option<PathBuf>> {
-    let Some(file) = disk.open(path, Access::Read).if_present("open", path)? else {
-        return Ok(None);
-    };
-    let aside = dir.join(ASIDE_DIR_NAME);
-    let copy = aside.join(format!(
-        "{}.{}",
-        path.file_name().unwrap_or_default().display(),
-        clock::to_stamp(clock::now_ms())
-    ));
-    create_dirs(disk, &aside)?;
-    copy_file(disk, path, &copy, file.size().at("read", path)?)?;
-    disk.sync_dir(&aside).at("sync", &aside).map(|()| Some(copy))
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Repair;
-use super::remains::{Remains, if_sound};
+use super::remains::{Remains, nothing_likely};
 use super::survey::Survey;
 use crate::Result;
+use crate::error::if_sound;
 use crate::session::{ArchiveReason, Digest, LogKind, LogName, Row, Session, clock};
 use crate::store::block::Stream;
 use crate::store::logs::{self, StoredLog};
@@ -37,10 +38,6 @@ pub(super) fn run(
     rebuild.trash(&logs)?;
     rebuild.memory_of_source(&logs)?;
     rebuild.events()
-}
-
-fn nothing_likely() -> Result<Vec<Vec<u8>>> {
-    Ok(Vec::new())
 }
 
 impl Rebuild<'_, '_> {
@@ -95,11 +92,7 @@ impl Rebuild<'_, '_> {
                     .position
                     .checked_sub(record.lines)
                     .and_then(|lines| u32::try_from(lines).ok());
-                let Some(lost_lines) =
-                    lost_lines.filter(|_| committed_lines.is_none_or(|end| key.position < end))
-                else {
-                    continue;
-                };
+                let Some(lost_lines) = lost_lines else { continue };
                 if lost_lines > 0 {
                     BLOCKS.put(
                         self.txn,
@@ -140,8 +133,8 @@ impl Rebuild<'_, '_> {
             let indexed = remains
                 .all(row_index(TableId::ByUpdated))?
                 .0
-                .into_iter()
-                .filter_map(|(entry, _)| Some(entry.get(TIME_BYTES..)?.to_vec()));
+                .into_keys()
+                .filter_map(|entry| Some(entry.get(TIME_BYTES..)?.to_vec()));
             Ok(indexed
                 .chain(logs.iter().filter_map(|log| Some(log.record.key.clone()?.into_bytes())))
                 .collect())
@@ -172,7 +165,7 @@ impl Rebuild<'_, '_> {
 
     /// Stores a row's shared values again. A member that lacks one is dropped, and reads as null.
     fn keep_bulk(&mut self, row: &mut RowRecord) -> Result<()> {
-        let Some(old) = &self.remains.0 else { return Ok(()) };
+        let Some(old) = &self.remains.view else { return Ok(()) };
         for member in std::mem::take(&mut row.bulky) {
             let alone = std::slice::from_ref(&member);
             let values =

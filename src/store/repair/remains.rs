@@ -1,37 +1,41 @@
 //! Reads from a damaged database whatever still passes its checksum.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::Result;
+use crate::error::if_sound;
 use crate::session::Digest;
-use crate::store::Snapshot;
 use crate::store::engine::Engine;
 use crate::store::table::{self, ALL, Order, Table};
-use crate::{Error, Result};
+use crate::store::{Snapshot, leftovers};
 
-type Entries<T> = Vec<(Vec<u8>, T)>;
-
-/// `None` inside if the database cannot be opened at all.
-pub(super) struct Remains(pub Option<Snapshot>);
-
-/// Turns damage into `None`. Any other error could pass, and must not be taken for lost data.
-pub(super) fn if_sound<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(Error::Damaged { .. }) => Ok(None),
-        other => other.map(Some),
-    }
+pub(super) struct Remains {
+    /// `None` if the database cannot be opened at all, or is known to be out of date.
+    pub view: Option<Snapshot>,
+    /// Whether its pages pass redb's checksums. If not, a sound entry may be a stale one.
+    pub is_intact: bool,
 }
 
 impl Remains {
     pub fn open(engine: &Engine) -> Result<Self> {
-        let snapshot = match engine.snapshot() {
+        let mut view = match engine.snapshot() {
             Err(missing) if missing.io_kind() == Some(std::io::ErrorKind::NotFound) => None,
             other => if_sound(other)?,
         };
-        snapshot.as_ref().map(|snapshot| if_sound(snapshot.check_format())).transpose()?;
-        Ok(Self(snapshot))
+        let mut is_intact = false;
+        if let Some(snapshot) = &view {
+            if_sound(snapshot.check_format())?;
+            is_intact = if_sound(engine.check_pages())?.is_some();
+            // Its rows may have been purged since, or lead to transcripts that were reset.
+            let leftovers = if_sound(leftovers::find(snapshot))?.unwrap_or_default();
+            if is_intact && leftovers.iter().any(|leftover| leftover.was_committed) {
+                (view, is_intact) = (None, false);
+            }
+        }
+        Ok(Self { view, is_intact })
     }
 
     pub fn get<T: Serialize + DeserializeOwned>(
@@ -40,7 +44,7 @@ impl Remains {
         key: &[u8],
     ) -> Result<Option<T>> {
         Ok(self
-            .0
+            .view
             .as_ref()
             .map(|view| if_sound(table.get(view, key)))
             .transpose()?
@@ -58,7 +62,7 @@ impl Remains {
         likely: impl FnOnce() -> Result<Vec<Vec<u8>>>,
         mut visit: impl FnMut(Vec<u8>, T) -> Result<()>,
     ) -> Result<bool> {
-        let Some(view) = &self.0 else { return Ok(false) };
+        let Some(view) = &self.view else { return Ok(false) };
         let (mut seen, mut is_whole) = (HashSet::new(), true);
         let mut once = |key: Vec<u8>, value| {
             if seen.insert(Digest::of(&key)) { visit(key, value) } else { Ok(()) }
@@ -86,16 +90,16 @@ impl Remains {
     pub fn all<T: Serialize + DeserializeOwned>(
         &self,
         table: Table<T>,
-    ) -> Result<(Entries<T>, bool)> {
-        let mut entries = Vec::new();
-        let is_whole = self.each(
-            table,
-            || Ok(Vec::new()),
-            |key, value| {
-                entries.push((key, value));
-                Ok(())
-            },
-        )?;
+    ) -> Result<(HashMap<Vec<u8>, T>, bool)> {
+        let mut entries = HashMap::new();
+        let is_whole = self.each(table, nothing_likely, |key, value| {
+            entries.insert(key, value);
+            Ok(())
+        })?;
         Ok((entries, is_whole))
     }
+}
+
+pub(super) fn nothing_likely() -> Result<Vec<Vec<u8>>> {
+    Ok(Vec::new())
 }

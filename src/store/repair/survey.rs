@@ -1,8 +1,9 @@
 //! Finds every sound block in the segments.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::remains::{Remains, if_sound};
+use super::remains::Remains;
+use crate::error::if_sound;
 use crate::session::{Header, LogName, records};
 use crate::store::block::{Block, Stream};
 use crate::store::disk::Access;
@@ -25,30 +26,35 @@ pub(super) struct Survey {
     /// Each log as its latest block describes it, with no sizes.
     pub logs: BTreeMap<LogId, LogRecord>,
     pub tombstones: Vec<Tombstone>,
+    /// Whether the database points at one that is not among them.
+    pub lacks_tombstone: bool,
 }
 
 impl Survey {
     pub fn take(engine: &Engine, remains: &Remains) -> Result<Self> {
         let (committed, knows_segments) = remains.all(SEGMENTS)?;
-        let committed: HashMap<_, _> = committed.into_iter().collect();
         let (live, knows_blocks) = remains.all(BLOCKS)?;
-        let live: HashMap<_, _> = live.into_iter().collect();
+        let is_trusted = remains.is_intact && knows_segments && knows_blocks;
 
         let mut survey = Self::default();
         for id in segment::on_disk(engine.options.disk.as_ref(), &engine.dir)? {
             survey.last_segment = id.0;
             let committed_bytes = committed.get(&id_key(id.0)[..]).copied();
-            let Some(segment) = Segment::open(engine, id, Access::Read)?
-                .filter(|_| committed_bytes.is_some() || !knows_segments)
-            else {
-                continue;
+            let Some(segment) = Segment::open(engine, id, Access::Read)? else { continue };
+            let size = segment.size()?;
+            let len = match committed_bytes {
+                _ if !is_trusted => size,
+                Some(committed_bytes) => size.min(committed_bytes),
+                None => {
+                    survey.flawed.insert(id);
+                    continue;
+                }
             };
-            let len = segment.size()?.min(committed_bytes.unwrap_or(u64::MAX));
             let header = if_sound(segment.read(0, segment::HEADER_BYTES as usize))?;
             if let Some(found) = header
                 .as_deref()
                 .and_then(segment::version)
-                .filter(|&found| found > FORMAT_VERSION && remains.0.is_none())
+                .filter(|&found| found > FORMAT_VERSION && remains.view.is_none())
             {
                 return Err(Error::NewerFormat {
                     path: engine.dir.clone(),
@@ -57,8 +63,8 @@ impl Survey {
                 });
             }
             let mut is_sound = header == Some(segment::header())
-                && committed_bytes.is_none_or(|bytes| bytes == len);
-            for found in segment.walk(id, len) {
+                && committed_bytes.is_none_or(|bytes| bytes == size);
+            for found in segment.walk(id, 0..len) {
                 let Some((record, block)) = if_sound(found)? else {
                     is_sound = false;
                     continue;
@@ -66,7 +72,8 @@ impl Survey {
                 let known = live.get(&block.at.to_bytes()).filter(|known| {
                     (known.segment, known.offset_bytes) == (id, record.offset_bytes)
                 });
-                if known.is_some() || !knows_blocks {
+                // Only quarantined bytes are ever taken back from a log that lives on.
+                if known.is_some() || !is_trusted || block.at.stream != Stream::Quarantine {
                     is_sound &=
                         survey.add(known.copied().unwrap_or(record), block, known.is_some());
                 }
@@ -74,6 +81,10 @@ impl Survey {
             survey.lengths.insert(id, len.max(segment::HEADER_BYTES));
             survey.flawed.extend((!is_sound).then_some(id));
         }
+        survey.lacks_tombstone = live
+            .keys()
+            .filter_map(|key| BlockKey::from_bytes(key))
+            .any(|key| key.stream == Stream::Tombstone && !survey.blocks.contains_key(&key));
         Ok(survey)
     }
 
