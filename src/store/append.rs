@@ -17,6 +17,8 @@ use crate::error::IoContext;
 pub(super) struct Unsynced {
     pub segments: BTreeMap<SegmentId, Segment>,
     pub changed_dir: bool,
+    /// Where the first new block of each starts.
+    first_offsets: BTreeMap<SegmentId, u64>,
 }
 
 impl Unsynced {
@@ -31,6 +33,19 @@ impl Unsynced {
         }
         Ok(())
     }
+
+    /// For a transaction that will not commit, so that the next does not take it for a crash. If
+    /// this fails, the next one does, which is safe too.
+    pub fn take_back(&self) {
+        for (id, &offset_bytes) in &self.first_offsets {
+            let longer = |segment: &&Segment| segment.size().is_ok_and(|size| size > offset_bytes);
+            _ = self
+                .segments
+                .get(id)
+                .filter(longer)
+                .map(|segment| segment.file.resize(offset_bytes));
+        }
+    }
 }
 
 impl Transaction<'_> {
@@ -38,6 +53,7 @@ impl Transaction<'_> {
     pub(super) fn put_block(&mut self, block: &Block) -> Result<BlockRecord> {
         let bytes = block.encode();
         let (id, offset_bytes) = self.segment_with_room()?;
+        self.unsynced.first_offsets.entry(id).or_insert(offset_bytes);
         let segment =
             self.unsynced.segments.get(&id).ok_or_else(|| segment::missing(self.engine(), id))?;
         segment.file.write_at(offset_bytes, &bytes).at("write", &segment.path)?;

@@ -138,7 +138,15 @@ impl StorageBackend for Backend {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Outcome<()> {
-        self.with(|file| file.read_at(offset, out))
+        self.with(|file| match file.read_at(offset, out) {
+            // A damaged pointer. An error would make redb refuse every later read, of sound pages
+            // too, while a page of no known type fails only this one.
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof && offset > 0 => {
+                out.iter_mut().take(1).for_each(|page_type| *page_type = 0);
+                Ok(())
+            }
+            other => other,
+        })
     }
 
     fn set_len(&self, len: u64) -> Outcome<()> {

@@ -52,6 +52,9 @@ pub(super) fn run<T>(
         txn.check_read_back()?;
         Ok(value)
     });
+    if outcome.is_err() {
+        txn.unsynced.take_back();
+    }
     let commit = outcome.is_ok() && txn.changed;
     let closed = guard(&engine.database_path, || {
         drop(txn);

@@ -197,6 +197,7 @@ fn after_a_failed_sync_the_handle_takes_no_more_writes() {
     assert!(matches!(append(), Err(Error::Io { action: "sync", .. })));
     assert!(matches!(append(), Err(Error::WritesStopped { .. })));
     assert_eq!(store.snapshot().unwrap().last_records(&name, 9).unwrap().len(), 1);
+    assert_eq!(store.verify().unwrap().uncommitted_bytes, 0);
 }
 
 #[test]
