@@ -56,10 +56,7 @@ pub(super) fn run<T>(
         txn.unsynced.take_back();
     }
     let commit = outcome.is_ok() && txn.changed;
-    let closed = guard(&engine.database_path, || {
-        drop(txn);
-        Ok(())
-    });
+    let closed = txn.close();
     let ended = guard(&engine.database_path, || match commit && closed.is_ok() {
         true => Ok(redb.commit()?),
         false => Ok(redb.abort()?),
@@ -76,6 +73,17 @@ impl<'t> Transaction<'t> {
         }
         let table = self.redb.open_table(id.definition())?;
         Ok(cell.get_or_init(|| table))
+    }
+
+    /// After a panic on a bad page, closing any table panics too, and two at once would abort.
+    fn close(self) -> Result<()> {
+        let close = |table| {
+            guard(&self.engine.database_path, || {
+                drop(table);
+                Ok(())
+            })
+        };
+        self.tables.map(close).into_iter().collect()
     }
 
     pub(super) fn create_tables(&mut self) -> Result<()> {
