@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::import::{self, Mode};
 use crate::openclaw::{Install, Location, Source};
 use crate::session::{Bookmark, Detail, Findings, LogName, Sessions, Severity};
-use crate::store::{Options, OverlayDisk, Snapshot, Store, is_unwritable};
+use crate::store::{Options, Snapshot, Store, is_unwritable};
 use crate::{Error, Result};
 
 /// How often a read starts again because OpenClaw changed a file under it.
@@ -166,9 +166,7 @@ impl Target {
             }
             Err(error) if is_unwritable(&error) => {
                 tracing::debug!(%error, "catching up in memory");
-                let disk = Arc::new(OverlayDisk::new(Arc::clone(&self.options.disk)));
-                let store =
-                    Options { disk, ..self.options.clone() }.open(&self.store_dir)?.ok_or(error)?;
+                let store = self.options.in_memory().open(&self.store_dir)?.ok_or(error)?;
                 self.catch_up(location, &store, scope).and_then(|()| of_store(&store))
             }
             outcome => outcome.and_then(|()| of_store(&store)),

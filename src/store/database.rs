@@ -5,12 +5,15 @@ use std::io;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use redb::{BackendError, ConcurrencyMode, ReadableDatabase, StorageBackend};
 
-use super::disk::{Access, Disk, DiskFile, LockKind};
+use super::Options;
+use super::disk::{Access, DiskFile, LockKind};
+use super::pointers::Pointers;
 use crate::error::IoContext;
+use crate::sync::locked;
 use crate::{Error, Result};
 
 /// redb's default of 1 GiB would be filled by one scan of a large store.
@@ -24,8 +27,8 @@ pub(super) enum Database {
 
 impl Database {
     /// `None` if the file needs the recovery that only a writable open does.
-    pub fn read_only(disk: &dyn Disk, path: &Path) -> Result<Option<Self>> {
-        let backend = Backend::open(disk, path, Access::Read)?;
+    pub fn read_only(options: &Options, path: &Path) -> Result<Option<Self>> {
+        let backend = Backend::open(options, path, Access::Read)?;
         guard(path, || match builder().open_read_only_with_backend(backend) {
             Err(redb::DatabaseError::RepairAborted) => Ok(None),
             opened => Ok(Some(Self::ReadOnly(opened?))),
@@ -33,14 +36,14 @@ impl Database {
     }
 
     /// The caller holds the writer lock, without which this could wait for ever.
-    pub fn writable(disk: &dyn Disk, path: &Path, access: Access) -> Result<Self> {
-        let backend = Backend::open(disk, path, access)?;
+    pub fn writable(options: &Options, path: &Path, access: Access) -> Result<Self> {
+        let backend = Backend::open(options, path, access)?;
         guard(path, || Ok(Self::Writable(builder().create_with_backend(backend)?)))
     }
 
     /// Verifies every page, which also writes.
-    pub fn check(disk: &dyn Disk, path: &Path) -> Result<()> {
-        let backend = Backend::open(disk, path, Access::Write)?;
+    pub fn check(options: &Options, path: &Path) -> Result<()> {
+        let backend = Backend::open(options, path, Access::Write)?;
         guard(path, || {
             Ok(builder()
                 .set_check_integrity_on_open(true)
@@ -108,24 +111,29 @@ pub(super) fn is_damage(cause: &io::Error) -> bool {
     matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData)
 }
 
-/// A [`DiskFile`] as redb wants it. `None` once closed, which releases its locks.
+/// A [`DiskFile`] as redb wants it.
 #[derive(Debug)]
-struct Backend(RwLock<Option<Box<dyn DiskFile>>>);
+struct Backend {
+    /// `None` once closed, which releases its locks.
+    file: RwLock<Option<Box<dyn DiskFile>>>,
+    pointers: Option<Mutex<Pointers>>,
+}
 
 type Outcome<T> = Result<T, BackendError>;
 
 impl Backend {
-    fn open(disk: &dyn Disk, path: &Path, access: Access) -> Result<Self> {
-        let file = disk.open(path, access).at("open", path)?;
+    fn open(options: &Options, path: &Path, access: Access) -> Result<Self> {
+        let file = options.disk.open(path, access).at("open", path)?;
         // redb would make a new database in an empty file, and hide that the old one is lost.
         if access != Access::Create && file.size().at("read", path)? == 0 {
             return Err(Error::damaged(path, "it is empty"));
         }
-        Ok(Self(RwLock::new(Some(file))))
+        let pointers = options.checks_pointers.then(Mutex::default);
+        Ok(Self { file: RwLock::new(Some(file)), pointers })
     }
 
     fn with<T>(&self, call: impl FnOnce(&dyn DiskFile) -> io::Result<T>) -> Outcome<T> {
-        match self.0.read().as_deref() {
+        match self.file.read().as_deref() {
             Ok(Some(file)) => Ok(call(file.as_ref())?),
             _ => Err(io::Error::other("the file is closed").into()),
         }
@@ -138,15 +146,18 @@ impl StorageBackend for Backend {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Outcome<()> {
-        self.with(|file| match file.read_at(offset, out) {
-            // A damaged pointer. An error would make redb refuse every later read, of sound pages
-            // too, while a page of no known type fails only this one.
-            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof && offset > 0 => {
-                out.iter_mut().take(1).for_each(|page_type| *page_type = 0);
-                Ok(())
-            }
-            other => other,
-        })
+        let is_there = self.with(|file| match file.read_at(offset, out) {
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof && offset > 0 => Ok(false),
+            other => other.map(|()| true),
+        })?;
+        let is_sound = is_there
+            && self.pointers.as_ref().is_none_or(|pointers| locked(pointers).admit(offset, out));
+        // An error would make redb refuse every later read, of sound pages too, while a page of no
+        // known type fails only this one.
+        if let Some(page_type) = out.first_mut().filter(|_| !is_sound) {
+            *page_type = 0;
+        }
+        Ok(())
     }
 
     fn set_len(&self, len: u64) -> Outcome<()> {
@@ -158,11 +169,12 @@ impl StorageBackend for Backend {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Outcome<()> {
+        self.pointers.iter().for_each(|pointers| locked(pointers).forget(offset, data.len()));
         self.with(|file| file.write_at(offset, data))
     }
 
     fn close(&self) -> Outcome<()> {
-        if let Ok(mut file) = self.0.write() {
+        if let Ok(mut file) = self.file.write() {
             *file = None;
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::Options;
 use super::database::{Database, guard};
-use super::disk::{Access, OverlayDisk, create_dirs};
+use super::disk::{Access, create_dirs};
 use super::lock::Lock;
 use super::schema::{COUNTERS, Counters, FORMAT, FORMAT_VERSION};
 use super::segment;
@@ -83,7 +83,7 @@ impl Engine {
         disk.remove(&path).if_present("remove", &path)?;
         let new = NewDatabase {
             engine: self,
-            database: Database::writable(disk, &path, Access::Create)?,
+            database: Database::writable(&self.options, &path, Access::Create)?,
         };
         new.write(|txn| {
             txn.create_tables()?;
@@ -124,8 +124,8 @@ impl Engine {
         if let Some(database) = &*current {
             return Ok(Arc::clone(database));
         }
-        let (disk, path) = (&self.options.disk, &self.database_path);
-        let database = match Database::read_only(disk.as_ref(), path)? {
+        let (options, path) = (&self.options, &self.database_path);
+        let database = match Database::read_only(options, path)? {
             Some(database) => database,
             None => match Lock::writer(&self.dir, &self.options)
                 .and_then(|_writer| self.open_writable())
@@ -133,7 +133,7 @@ impl Engine {
                 Err(error) if is_unwritable(&error) => {
                     // Recovered in memory only, so a write would not be durable.
                     self.stop_writes();
-                    Database::writable(&OverlayDisk::new(Arc::clone(disk)), path, Access::Write)?
+                    Database::writable(&options.in_memory(), path, Access::Write)?
                 }
                 opened => opened?,
             },
@@ -142,8 +142,7 @@ impl Engine {
     }
 
     fn open_writable(&self) -> Result<Database> {
-        let database =
-            Database::writable(self.options.disk.as_ref(), &self.database_path, Access::Write)?;
+        let database = Database::writable(&self.options, &self.database_path, Access::Write)?;
         // Whoever renamed the file into place may have died before making that durable.
         self.options.disk.sync_dir(&self.dir).at("sync", &self.dir)?;
         Ok(database)
@@ -185,7 +184,7 @@ impl Engine {
     pub fn check_pages_locked(&self) -> Result<()> {
         // Only a writable open covers the record of free pages, so that is made in memory. It takes
         // none of redb's locks, and the file has to hold still.
-        Database::check(&OverlayDisk::new(Arc::clone(&self.options.disk)), &self.database_path)
+        Database::check(&self.options.in_memory(), &self.database_path)
     }
 
     /// Keeps writers away, if there can be any.

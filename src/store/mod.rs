@@ -43,6 +43,7 @@ mod listing;
 mod lock;
 mod log_reader;
 mod logs;
+mod pointers;
 mod reclaim;
 mod repair;
 mod rows;
@@ -64,8 +65,8 @@ use std::time::Duration;
 
 pub(crate) use block::{Packer, Payload};
 pub use database::quieten_database_panics;
+pub(crate) use disk::create_dirs;
 pub use disk::{Access, ByteRange, Disk, DiskFile, LockKind, OsDisk};
-pub(crate) use disk::{OverlayDisk, create_dirs};
 pub(crate) use engine::is_unwritable;
 pub(crate) use events::EventKey;
 pub(crate) use logs::StoredLog;
@@ -88,7 +89,6 @@ use crate::{Error, Result};
 
 /// How a store is opened.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Options {
     /// How long to wait for another process before failing with [`Error::Busy`]. 30 seconds.
     pub lock_timeout: Duration,
@@ -96,6 +96,8 @@ pub struct Options {
     pub segment_bytes: u64,
     /// Where the files are. [`OsDisk`].
     pub disk: Arc<dyn Disk>,
+    /// Off for a repair, which takes what it can from under a damaged page.
+    checks_pointers: bool,
 }
 
 impl Default for Options {
@@ -104,11 +106,17 @@ impl Default for Options {
             lock_timeout: Duration::from_secs(30),
             segment_bytes: 32 << 20,
             disk: Arc::new(OsDisk),
+            checks_pointers: true,
         }
     }
 }
 
 impl Options {
+    /// The same, with whatever is written kept in memory and off the disk.
+    pub(crate) fn in_memory(&self) -> Self {
+        Self { disk: Arc::new(disk::OverlayDisk::new(Arc::clone(&self.disk))), ..self.clone() }
+    }
+
     /// Opens the store in `dir`, if there is one. Syncs nothing until the first write.
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Option<Store>> {
         let dir = dir.as_ref();

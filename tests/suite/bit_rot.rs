@@ -112,6 +112,13 @@ fn a_flipped_bit_gives_the_right_answer_or_says_damaged_and_repair_mends_it() {
     // The start of a page says what it is and where its entries lie.
     let page_starts =
         Vec::from_iter(places.iter().copied().filter(|(_, offset)| offset % 4096 < 200));
+    // A page of type 2 has its children's checksums, and then their numbers. A flip in a number's
+    // low byte leads to another sound page.
+    let pointers = Vec::from_iter(places.iter().copied().filter(|(path, offset)| {
+        let page = &files[*path][offset / 4096 * 4096..];
+        let (children, word) = (usize::from(page[2]) + 1, offset % 4096 / 8);
+        page[0] == 2 && offset % 8 == 0 && (2 * children + 1..=3 * children).contains(&word)
+    }));
     let in_segments = Vec::from_iter(
         places
             .iter()
@@ -124,7 +131,7 @@ fn a_flipped_bit_gives_the_right_answer_or_says_damaged_and_repair_mends_it() {
         let mut random = fastrand::Rng::with_seed(seed);
         let (&(path, offset), bit) = (
             random
-                .choice([&places, &page_starts, &page_starts, &in_segments][seed as usize % 4])
+                .choice([&places, &page_starts, &pointers, &in_segments][seed as usize % 4])
                 .unwrap(),
             random.u8(..8),
         );

@@ -10,7 +10,7 @@ use std::ops::{Bound, Range};
 use std::path::Path;
 
 pub use os::OsDisk;
-pub(crate) use overlay::OverlayDisk;
+pub(super) use overlay::OverlayDisk;
 
 use crate::Result;
 use crate::error::IoContext;

@@ -10,11 +10,10 @@ mod survey;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use self::remains::Remains;
 use self::survey::Survey;
-use super::disk::{Access, OverlayDisk, create_dirs};
+use super::disk::{Access, create_dirs};
 use super::engine::Engine;
 use super::lock::Lock;
 use super::reclaim::Thoroughness;
@@ -43,9 +42,8 @@ impl Options {
     pub fn repair(&self, dir: impl AsRef<Path>) -> Result<Repair> {
         let (dir, disk) = (dir.as_ref(), self.disk.as_ref());
         let engine = Engine::new(dir, self, Some(Lock::alone(dir, self)?));
-        // Through an overlay, since even opening a database may write to it.
-        let untouched =
-            Self { disk: Arc::new(OverlayDisk::new(Arc::clone(&self.disk))), ..self.clone() };
+        // In memory, since even opening a database may write to it.
+        let untouched = Self { checks_pointers: false, ..self.in_memory() };
         let remains = Remains::open(&Engine::new(dir, &untouched, None))?;
         let survey = Survey::take(&engine, &remains)?;
 

@@ -1,0 +1,129 @@
+//! Checks those of redb's pages that point to others, as they are read.
+//!
+//! A flipped bit in a pointer leads to entries that are sound and wrong, which no checksum of a
+//! value can show. redb keeps each page's checksum beside the pointer to it, but consults them only
+//! in a check of the whole file. The layouts here are those of its `docs/design.md`.
+//!
+//! Leaves are left to the checksums of their values, so that a bad one costs only its bad entry.
+
+use std::collections::HashMap;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+/// The version of redb's format that this knows. With another, nothing is checked.
+const REDB_FORMAT: u8 = 3;
+const BRANCH: u8 = 2;
+/// Flags in the header.
+const SECOND_SLOT_IS_PRIMARY: u8 = 1;
+const PRIMARY_IS_UNFLUSHED: u8 = 8;
+
+/// What the pages that have been read say of those that they point to, by offset. A page is
+/// reached only through its parent, so its entry is up to date when it is needed.
+#[derive(Debug, Default)]
+pub(super) struct Pointers {
+    expected: HashMap<u64, (u128, Tree)>,
+    page_bytes: u64,
+    region_header_pages: u64,
+    region_data_pages: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Tree {
+    /// The list of tables, whose leaves point to their roots.
+    Tables,
+    Table {
+        key_bytes: Option<usize>,
+    },
+}
+
+impl Pointers {
+    /// Takes in what was read at `offset`. False if it is not what its parent says.
+    pub fn admit(&mut self, offset: u64, bytes: &[u8]) -> bool {
+        if offset == 0 {
+            self.header(bytes);
+            return true;
+        }
+        match (self.expected.get(&offset).copied(), bytes.first()) {
+            (Some((sum, tree)), Some(&BRANCH)) => self.branch(bytes, sum, tree).is_some(),
+            (Some((sum, Tree::Tables)), _) => self.leaf_of_tables(bytes, sum).is_some(),
+            _ => true,
+        }
+    }
+
+    /// For pages that this process writes.
+    pub fn forget(&mut self, offset: u64, len: usize) {
+        for page in (offset..offset + len as u64).step_by(self.page_bytes.max(512) as usize) {
+            self.expected.remove(&page);
+        }
+    }
+
+    /// redb checks the header itself.
+    fn header(&mut self, header: &[u8]) -> Option<()> {
+        self.page_bytes = u32_at(header, 12)? as u64;
+        self.region_header_pages = u32_at(header, 16)? as u64;
+        self.region_data_pages = u32_at(header, 20)? as u64;
+        let flags = header[9];
+        let primary = usize::from(flags & SECOND_SLOT_IS_PRIMARY);
+        // Otherwise the other slot's pages may have been reused.
+        let secondary = (flags & PRIMARY_IS_UNFLUSHED != 0).then_some(1 - primary);
+        for slot in secondary.into_iter().chain([primary]) {
+            let slot = header.get(64 + 128 * slot..)?.first_chunk::<128>()?;
+            // The user's tables, and redb's own.
+            for (is_there, root) in [(slot[1], &slot[8..]), (slot[2], &slot[40..])] {
+                if slot[0] == REDB_FORMAT && is_there != 0 {
+                    self.expect(root, &root[8..], Tree::Tables)?;
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn branch(&mut self, page: &[u8], sum: u128, tree: Tree) -> Option<()> {
+        let keys = count_of(page)?;
+        let (numbers_at, keys_at) = (8 + 16 * (keys + 1), 8 + 24 * (keys + 1));
+        let end = match tree {
+            Tree::Table { key_bytes: Some(width) } => keys_at + width * keys,
+            _ => u32_at(page, keys_at + 4 * (keys - 1))?,
+        };
+        (xxh3_128(page.get(..end)?) == sum).then_some(())?;
+        (0..=keys).try_for_each(|child| {
+            self.expect(page.get(numbers_at + 8 * child..)?, page.get(8 + 16 * child..)?, tree)
+        })
+    }
+
+    fn leaf_of_tables(&mut self, page: &[u8], sum: u128) -> Option<()> {
+        let tables = count_of(page)?;
+        // The ends of the names, and then those of the definitions.
+        let end_of = |item: usize| u32_at(page, 4 + 4 * item);
+        (xxh3_128(page.get(..end_of(2 * tables - 1)?)?) == sum).then_some(())?;
+        for item in tables..2 * tables {
+            let table = page.get(end_of(item - 1)?..)?.first_chunk::<47>()?;
+            if table[9] != 0 {
+                let key_bytes = u32_at(table, 43).filter(|_| table[42] != 0);
+                self.expect(&table[10..], &table[18..], Tree::Table { key_bytes })?;
+            }
+        }
+        Some(())
+    }
+
+    fn expect(&mut self, page_number: &[u8], sum: &[u8], tree: Tree) -> Option<()> {
+        let number = u64::from_le_bytes(*page_number.first_chunk()?);
+        let (order, region) = (number >> 59, (number >> 20) & 0xf_ffff);
+        let page = 1
+            + region * (self.region_header_pages + self.region_data_pages)
+            + self.region_header_pages
+            + ((number & (0xf_ffff >> order)) << order);
+        let sum = u128::from_le_bytes(*sum.first_chunk()?);
+        self.expected.insert(page.checked_mul(self.page_bytes)?, (sum, tree));
+        Some(())
+    }
+}
+
+/// A page's number of keys, which is never 0.
+fn count_of(page: &[u8]) -> Option<usize> {
+    Some(u16::from_le_bytes(*page.get(2..)?.first_chunk()?).into()).filter(|&count| count > 0)
+}
+
+fn u32_at(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
+}
