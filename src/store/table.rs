@@ -224,10 +224,27 @@ struct Scan<'v, V> {
 }
 
 impl<V: View> Scan<'_, V> {
+    /// A later batch starts at the entry that the one before ended with. A flipped bit in another
+    /// key of its page could otherwise lead the search past entries unnoticed.
+    fn fetch(&self, limit: usize) -> Result<Vec<RawEntry>> {
+        let mut range = self.range.clone();
+        let start = if self.order == Order::Ascending { &mut range.0 } else { &mut range.1 };
+        let known = match start {
+            Excluded(known) if self.fetched > 0 => known.clone(),
+            _ => return self.view.fetch(self.table, &range, self.order, limit),
+        };
+        *start = Included(known.clone());
+        let mut entries = self.view.fetch(self.table, &range, self.order, limit + 1)?.into_iter();
+        match entries.next() {
+            Some((first, _)) if first == known => Ok(entries.collect()),
+            _ => Err(out_of_order(self.view, self.table)),
+        }
+    }
+
     /// The next entries, and whether they are the last.
     fn next_batch(&mut self) -> Result<(Vec<RawEntry>, bool)> {
         let limit = (self.fetched * 4).clamp(2, MAX_BATCH);
-        let entries = self.view.fetch(self.table, &self.range, self.order, limit)?;
+        let entries = self.fetch(limit)?;
         let (near, far) = match self.order {
             Order::Ascending => (&self.ends.0, &self.ends.1),
             Order::Descending => (&self.ends.1, &self.ends.0),
