@@ -1,7 +1,9 @@
 //! Typed, checksummed access to redb's tables, the same in a snapshot and in a transaction.
 
+use std::cmp::Ordering::{Greater, Less};
 use std::marker::PhantomData;
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::ops::RangeBounds;
 
 use redb::ReadableTable;
 use serde::Serialize;
@@ -56,18 +58,26 @@ pub(super) fn get_from(
     Ok(table.get(key)?.map(|value| value.value().to_vec()))
 }
 
+/// Up to `limit` entries from the near end of `range`, with the first one past its far end. redb is
+/// not told of that end: it would stop at a key that only a flipped bit has put past it.
 pub(super) fn fetch_from(
     table: &impl ReadableTable<Bytes, Bytes>,
-    (start, end): &KeyRange,
+    range: &KeyRange,
     order: Order,
     limit: usize,
 ) -> Result<Vec<RawEntry>, redb::Error> {
-    let mut range =
-        table.range((start.as_ref().map(Vec::as_slice), end.as_ref().map(Vec::as_slice)))?;
-    std::iter::from_fn(|| if order == Order::Ascending { range.next() } else { range.next_back() })
-        .take(limit)
-        .map(|entry| Ok(entry.map(|(key, value)| (key.value().to_vec(), value.value().to_vec()))?))
-        .collect()
+    let [start, end] = [&range.0, &range.1].map(|bound| bound.as_ref().map(Vec::as_slice));
+    let ascending = order == Order::Ascending;
+    let mut cursor = table.range(if ascending { (start, Unbounded) } else { (Unbounded, end) })?;
+    let mut entries = Vec::<RawEntry>::new();
+    while entries.len() < limit
+        && entries.last().is_none_or(|(key, _)| range.contains(key))
+        && let Some(entry) = if ascending { cursor.next() } else { cursor.next_back() }
+    {
+        let (key, value) = entry?;
+        entries.push((key.value().to_vec(), value.value().to_vec()));
+    }
+    Ok(entries)
 }
 
 /// Every key that starts with `prefix`.
@@ -164,8 +174,8 @@ pub(super) fn unseal<'v>(
     }
 }
 
-/// A flipped bit in a key or a branch page hides an entry without any checksum being consulted.
-/// So the place where a lookup or a scan found nothing must have a sound entry on each side.
+/// A flipped bit in a key misleads a search without any checksum being consulted. So the place
+/// where a lookup found nothing, or a scan starts, must have a sound entry on each side.
 /// Says whether `key` itself is there after all.
 fn check_gap(view: &impl View, table: TableId, key: &[u8]) -> Result<bool> {
     let sides = [
@@ -196,8 +206,7 @@ pub(super) fn scan_raw<V: View>(
     range: KeyRange,
     order: Order,
 ) -> impl Iterator<Item = Result<RawEntry>> {
-    let mut scan =
-        Scan { view, table, whole: range == ALL, ends: range.clone(), range, order, fetched: 0 };
+    let mut scan = Scan { view, table, whole: range == ALL, range, order, fetched: 0 };
     let (mut batch, mut finished) = (Vec::new().into_iter(), false);
     std::iter::from_fn(move || {
         if batch.len() == 0 && !finished {
@@ -216,7 +225,6 @@ struct Scan<'v, V> {
     view: &'v V,
     table: TableId,
     whole: bool,
-    ends: KeyRange,
     /// What is still to fetch.
     range: KeyRange,
     order: Order,
@@ -224,48 +232,40 @@ struct Scan<'v, V> {
 }
 
 impl<V: View> Scan<'_, V> {
-    /// A later batch starts at the entry that the one before ended with. A flipped bit in another
-    /// key of its page could otherwise lead the search past entries unnoticed.
-    fn fetch(&self, limit: usize) -> Result<Vec<RawEntry>> {
-        let mut range = self.range.clone();
-        let start = if self.order == Order::Ascending { &mut range.0 } else { &mut range.1 };
-        let known = match start {
-            Excluded(known) if self.fetched > 0 => known.clone(),
-            _ => return self.view.fetch(self.table, &range, self.order, limit),
-        };
-        *start = Included(known.clone());
-        let mut entries = self.view.fetch(self.table, &range, self.order, limit + 1)?.into_iter();
-        match entries.next() {
-            Some((first, _)) if first == known => Ok(entries.collect()),
-            _ => Err(out_of_order(self.view, self.table)),
-        }
+    fn near_end(&mut self) -> &mut Bound<Vec<u8>> {
+        if self.order == Order::Ascending { &mut self.range.0 } else { &mut self.range.1 }
     }
 
-    /// The next entries, and whether they are the last.
+    /// The next entries, and whether they are the last. Between its two ends a scan does not
+    /// search, and so passes over nothing.
     fn next_batch(&mut self) -> Result<(Vec<RawEntry>, bool)> {
-        let limit = (self.fetched * 4).clamp(2, MAX_BATCH);
-        let entries = self.fetch(limit)?;
-        let (near, far) = match self.order {
-            Order::Ascending => (&self.ends.0, &self.ends.1),
-            Order::Descending => (&self.ends.1, &self.ends.0),
-        };
-        let last = entries.len() < limit;
-        for end in [(self.fetched == 0).then_some(near), last.then_some(far)] {
-            if let Some(Included(key) | Excluded(key)) = end {
-                check_gap(self.view, self.table, key)?;
-            }
+        let (view, table, near_end) = (self.view, self.table, self.near_end().clone());
+        let limit = (self.fetched * 4).clamp(3, MAX_BATCH);
+        let mut entries = view.fetch(table, &self.range, self.order, limit)?;
+        let mut last = entries.len() < limit;
+        let onward = if self.order == Order::Ascending { Less } else { Greater };
+        if !entries.is_sorted_by(|(a, _), (b, _)| a.cmp(b) == onward) {
+            return Err(out_of_order(view, table));
         }
-        for (key, _) in &entries {
-            if !std::ops::RangeBounds::contains(&self.range, key) {
-                return Err(out_of_order(self.view, self.table));
+        match near_end {
+            Unbounded => {}
+            Included(key) | Excluded(key) if self.fetched == 0 => _ = check_gap(view, table, &key)?,
+            // A later batch starts with the entry that the one before ended with.
+            Included(key) if entries.first().is_some_and(|(first, _)| *first == key) => {
+                entries.remove(0);
             }
-            let passed =
-                if self.order == Order::Ascending { &mut self.range.0 } else { &mut self.range.1 };
-            *passed = Excluded(key.clone());
+            _ => return Err(out_of_order(view, table)),
+        }
+        if let Some((key, value)) = entries.pop_if(|(key, _)| !self.range.contains(key)) {
+            unseal(view, table, &key, &value)?;
+            last = true;
+        }
+        if let Some((key, _)) = entries.last() {
+            *self.near_end() = Included(key.clone());
         }
         self.fetched += entries.len();
-        if last && self.whole && self.fetched as u64 != self.view.count(self.table)? {
-            return Err(out_of_order(self.view, self.table));
+        if last && self.whole && self.fetched as u64 != view.count(table)? {
+            return Err(out_of_order(view, table));
         }
         Ok((entries, last))
     }
