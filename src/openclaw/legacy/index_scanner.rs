@@ -202,10 +202,16 @@ fn member(text: &[u8], members: &mut Vec<Member>) -> Scan<Step> {
     let is_object = text.get(value) == Some(&b'{');
     let end = match is_object {
         true => scan::object_end(text, value, |member| members.push(member))?,
-        // A number could go on in bytes that are not read yet.
-        false => Some(scan::value_end(text, value)?)
-            .filter(|&end| end < text.len())
-            .ok_or(Stop::Incomplete)?,
+        false => {
+            let end = scan::value_end(text, value)?;
+            match text.get(end) {
+                // A number could go on in bytes that are not read yet.
+                None => return Err(Stop::Incomplete),
+                Some(&next) if scan::is_space(next) || b",}".contains(&next) => end,
+                // A torn string ends at the quote that opens the next row's key.
+                Some(_) => return Err(Stop::Invalid(end)),
+            }
+        }
     };
     // A row that lost its closing brace takes the rows after it for its own members.
     match members.iter().find(|inner| {
@@ -275,6 +281,11 @@ mod tests {
                 scan(&format!("{{{},{},\n{},{}}}", row(0, 1), &torn[..cut], row(2, 1), row(3, 1)));
             assert_eq!((keys, damaged), (vec![0, 2, 3], true), "cut at {cut}");
         }
+    }
+
+    #[test]
+    fn a_torn_string_in_place_of_a_row_does_not_cost_the_next() {
+        assert_eq!(scan(&format!(r#"{{"note": "torn, {}}}"#, row(1, 1))), (vec![1], true));
     }
 
     #[test]
