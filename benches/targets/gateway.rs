@@ -31,12 +31,21 @@ pub fn list_ms(wire: &mut Wire) -> f64 {
     elapsed_ms
 }
 
+/// The same, just after a session has been given a new label.
+pub fn list_after_write_ms(wire: &mut Wire) -> f64 {
+    let label = fastrand::u64(..).to_string();
+    wire.ok("sessions.patch", json!({"key": "agent:main:main", "label": label}));
+    list_ms(wire)
+}
+
 fn listing(bench: &Bench) {
     let large = bench.migrated("large");
     let server = Served::ours(&mut large.command(RUN));
     let mut wire = Wire::admin(server.port);
     let [ms] = medians(101, [&mut || list_ms(&mut wire)]);
     bench.figure("`sessions.list` over an open connection, `large`", ms, "ms", Target::None);
+    let [ms] = medians(101, [&mut || list_after_write_ms(&mut wire)]);
+    bench.figure("the same just after a write", ms, "ms", Target::None);
 }
 
 fn writers(bench: &Bench) {

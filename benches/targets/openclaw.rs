@@ -11,7 +11,7 @@ use crate::bench::{
     time_ms,
 };
 use crate::corpus;
-use crate::gateway::list_ms;
+use crate::gateway::{list_after_write_ms, list_ms};
 use crate::served::{IMPORT, Peer, RUN, Served, Wire};
 
 /// OpenClaw with a copy of a corpus.
@@ -77,6 +77,11 @@ impl<'b> Rival<'b> {
             medians(101, [&mut || list_ms(&mut ours), &mut || list_ms(&mut theirs)]);
         let measure = "`sessions.list` over an open connection, `large`";
         self.compare(measure, ms, their_ms, "ms", TimesFaster(20.0));
+        let [ms, their_ms] = medians(
+            21,
+            [&mut || list_after_write_ms(&mut ours), &mut || list_after_write_ms(&mut theirs)],
+        );
+        self.compare("the same just after a write", ms, their_ms, "ms", Target::None);
     }
 }
 

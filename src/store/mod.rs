@@ -73,7 +73,7 @@ pub(crate) use logs::StoredLog;
 pub use repair::Repair;
 pub(crate) use rows::PackedSession;
 pub use schema::FORMAT_VERSION;
-pub(crate) use schema::{LogId, RowOrigin, SeenLog, SeenRow, SourceState, Tombstone};
+pub(crate) use schema::{LogId, Revision, RowOrigin, SeenLog, SeenRow, SourceState, Tombstone};
 pub(crate) use seen::RowState;
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;

@@ -69,6 +69,11 @@ pub(super) const CENSUS: (Table<Census>, &[u8]) = (Table::new(TableId::Meta), b"
 /// Present from a purge's first commit until no file holds what it deleted.
 pub(super) const ERASING: (Table<()>, &[u8]) = (Table::new(TableId::Meta), b"erasing");
 pub(super) const SOURCE: (Table<SourceState>, &[u8]) = (Table::new(TableId::Meta), b"source");
+pub(super) const REVISION: (Table<Revision>, &[u8]) = (Table::new(TableId::Meta), b"revision");
+
+/// Names one commit. It is random, since a count would repeat after a backup is restored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Revision(pub(super) [u8; 16]);
 
 /// The last id given out of each kind. None is ever given out twice.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use redb::ReadableTableMetadata;
 
 use super::database::{Database, guard};
 use super::engine::Engine;
-use super::schema::{FORMAT, FORMAT_VERSION, TableId};
+use super::schema::{FORMAT, FORMAT_VERSION, REVISION, Revision, TableId};
 use super::segment::SegmentReader;
 use super::table::{self, Bytes, KeyRange, Order, RawEntry, View};
 use super::{log_reader, logs, rows};
@@ -41,6 +41,11 @@ impl Snapshot {
     /// How many sessions there are.
     pub fn session_count(&self) -> Result<u64> {
         self.count(TableId::Rows)
+    }
+
+    /// Two snapshots with the same revision have the same contents.
+    pub(crate) fn revision(&self) -> Result<Option<Revision>> {
+        REVISION.0.get(self, REVISION.1)
     }
 
     pub(super) fn check_format(&self) -> Result<()> {

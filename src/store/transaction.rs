@@ -7,7 +7,7 @@ use redb::ReadableTableMetadata;
 use super::append::Unsynced;
 use super::database::guard;
 use super::engine::Engine;
-use super::schema::{BlockKey, BlockRecord, COUNTERS, Counters, TableId};
+use super::schema::{BlockKey, BlockRecord, COUNTERS, Counters, REVISION, Revision, TableId};
 use super::segment::SegmentReader;
 use super::table::{self, Bytes, KeyRange, Order, RawEntry, View};
 use crate::Result;
@@ -48,6 +48,9 @@ pub(super) fn run<T>(
         read_back: None,
     };
     let outcome = work(&mut txn).and_then(|value| {
+        if txn.changed {
+            REVISION.0.put(&mut txn, REVISION.1, &Revision(uuid::Uuid::new_v4().into_bytes()))?;
+        }
         txn.unsynced.sync(engine).inspect_err(|_| engine.stop_writes())?;
         txn.check_read_back()?;
         Ok(value)

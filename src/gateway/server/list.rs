@@ -3,17 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::fault::{Answer, Fault};
 use super::methods::Call;
+use super::pages::{Page, State, state_of};
 use super::rows::{self, Line};
 use crate::Result;
+use crate::openclaw::Config;
 use crate::ops::{Scope, Selection, Target, View};
 use crate::session::clock::{self, MINUTE_MS};
-use crate::session::{Detail, Newest, Session, key};
+use crate::session::{Detail, Digest, Newest, Session, key};
 use crate::store::Snapshot;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -35,6 +39,21 @@ struct Params {
     search: Option<String>,
     include_derived_titles: bool,
     include_last_message: bool,
+}
+
+impl Params {
+    fn limit(&self) -> usize {
+        self.limit.map_or(DEFAULT_LIMIT, NonZeroUsize::get).min(MAX_LIMIT)
+    }
+
+    fn depth(&self) -> usize {
+        self.offset.saturating_add(self.limit())
+    }
+
+    /// Whether the page depends neither on the time nor on transcripts.
+    fn goes_by_rows(&self) -> bool {
+        self.active_minutes.is_none() && !self.include_derived_titles && !self.include_last_message
+    }
 }
 
 #[derive(Deserialize, Default, Clone, Copy, PartialEq)]
@@ -115,6 +134,7 @@ impl Filter<'_> {
 type Ranked = (Reverse<Option<i64>>, Newest<(usize, Session)>);
 
 /// The first `depth` matches in one target, and the count of all.
+#[derive(Default)]
 struct Best {
     target: usize,
     depth: usize,
@@ -178,7 +198,7 @@ struct Listing<'a> {
     next_offset: Option<usize>,
     has_more: bool,
     defaults: Value,
-    sessions: Vec<Line<'a>>,
+    sessions: &'a RawValue,
 }
 
 pub(super) fn list(call: &Call<'_>) -> Answer {
@@ -190,8 +210,49 @@ pub(super) fn list(call: &Call<'_>) -> Answer {
             (None, true) => Selection::Configured,
             (None, false) => Selection::Everything,
         })?;
+    let (config, pages) = (call.service.install.config(), &call.service.pages);
+    let state = |target: &Target| target.read(Scope::Rows, |view| state_of(target, view));
+    let asked = Digest::of(call.params.raw());
+    let page = match pages.find(asked, || targets.iter().map(state).collect())? {
+        Some(page) => page,
+        None => {
+            let (page, states) = read_page(config, &targets, &params, now_ms)?;
+            let page = Arc::new(page);
+            params.goes_by_rows().then(|| pages.keep(asked, states, &page));
+            page
+        }
+    };
+    let has_more = params.depth() < page.total_count;
+    let listing = Listing {
+        ts: now_ms,
+        path: match &targets[..] {
+            [only] => only.store_dir().to_string_lossy().into_owned(),
+            _ => "(multiple)".to_owned(),
+        },
+        count: page.count,
+        total_count: page.total_count,
+        limit_applied: params.limit(),
+        offset: NonZeroUsize::new(params.offset),
+        next_offset: has_more.then_some(params.depth()),
+        has_more,
+        defaults: rows::defaults(
+            config,
+            targets.first().map_or(key::DEFAULT_AGENT, Target::agent_id),
+        ),
+        sessions: &page.sessions,
+    };
+    serde_json::to_string(&listing).map_err(unwritable)
+}
+
+/// The page, and the state in which each target was read.
+fn read_page(
+    config: &Config,
+    targets: &[Target],
+    params: &Params,
+    now_ms: i64,
+) -> Answer<(Page, Vec<State>)> {
     let filter = Filter {
-        params: &params,
+        params,
         since_ms: params
             .active_minutes
             .map(|minutes| now_ms - i64::from(minutes.get()) * MINUTE_MS),
@@ -202,21 +263,21 @@ pub(super) fn list(call: &Call<'_>) -> Answer {
             .map(|text| text.trim().to_lowercase())
             .filter(|text| !text.is_empty()),
     };
-    let limit = params.limit.map_or(DEFAULT_LIMIT, NonZeroUsize::get).min(MAX_LIMIT);
-    let depth = params.offset.saturating_add(limit);
-
-    let (mut ranked, mut total_count) = (Vec::new(), 0);
+    let (mut ranked, mut total_count, mut states) = (Vec::new(), 0, Vec::new());
     for (index, target) in targets.iter().enumerate() {
-        let empty = || Best { target: index, depth, heap: BinaryHeap::new(), total_count: 0 };
-        let best = target.read(Scope::Rows, |view| empty().scan(view, &filter))?;
+        let (best, state) = target.read(Scope::Rows, |view| {
+            let best = Best { target: index, depth: params.depth(), ..Best::default() };
+            Ok((best.scan(view, &filter)?, state_of(target, view)?))
+        })?;
         total_count += best.total_count;
         ranked.extend(best.heap);
+        states.push(state);
     }
     ranked.sort();
 
-    let config = call.service.install.config();
-    let mut sessions = Vec::new();
-    for (_, Newest { item: (target, session), .. }) in ranked.iter().skip(params.offset).take(limit)
+    let mut lines = Vec::new();
+    for (_, Newest { item: (target, session), .. }) in
+        ranked.iter().skip(params.offset).take(params.limit())
     {
         let (target, mut line) =
             (&targets[*target], Line::new(config, targets[*target].agent_id(), session));
@@ -230,27 +291,14 @@ pub(super) fn list(call: &Call<'_>) -> Answer {
             .then(|| rows::preview(target, session))
             .transpose()?
             .flatten();
-        sessions.push(line);
+        lines.push(line);
     }
-    let listing = Listing {
-        ts: now_ms,
-        path: match &targets[..] {
-            [only] => only.store_dir().to_string_lossy().into_owned(),
-            _ => "(multiple)".to_owned(),
-        },
-        count: sessions.len(),
-        total_count,
-        limit_applied: limit,
-        offset: NonZeroUsize::new(params.offset),
-        next_offset: (depth < total_count).then_some(depth),
-        has_more: depth < total_count,
-        defaults: rows::defaults(
-            config,
-            targets.first().map_or(key::DEFAULT_AGENT, Target::agent_id),
-        ),
-        sessions,
-    };
-    serde_json::to_string(&listing).map_err(|cause| Fault::unavailable(cause.to_string()))
+    let sessions = to_raw_value(&lines).map_err(unwritable)?;
+    Ok((Page { sessions, count: lines.len(), total_count }, states))
+}
+
+fn unwritable(cause: serde_json::Error) -> Fault {
+    Fault::unavailable(cause.to_string())
 }
 
 #[derive(Deserialize)]

@@ -9,6 +9,7 @@ mod history;
 mod list;
 mod maintenance;
 mod methods;
+mod pages;
 mod rows;
 mod service;
 

@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, TryRecvError};
 
 use super::ServerOptions;
 use super::fault::Answer;
+use super::pages::Pages;
 use crate::gateway::{Client, Credentials, Endpoint};
 use crate::openclaw::{Install, Location};
 use crate::ops::ingest::{Event, Ingest, Receipt};
@@ -24,6 +25,7 @@ pub(super) struct Service {
     pub stop: Receiver<()>,
     /// Held from the check that a label is free until it is taken.
     pub labelling: std::sync::Mutex<()>,
+    pub pages: Pages,
     ingest: Ingest,
     has_ingested: AtomicBool,
     options: Options,
@@ -55,6 +57,7 @@ impl Service {
             ingest: Ingest::open_with(install, &Selection::Default, options, findings)?,
             has_ingested: AtomicBool::new(false),
             labelling: std::sync::Mutex::default(),
+            pages: Pages::default(),
             install: Arc::clone(install),
             options: options.clone(),
             findings: findings.clone(),

@@ -69,6 +69,30 @@ fn a_listing_is_bounded_paged_and_filtered_with_pins_first() {
     assert_eq!(wire.ok("health", json!({}))["sessions"]["count"], 117);
 }
 
+#[test]
+fn a_repeated_listing_shows_each_change_whoever_made_it() {
+    let sandbox = Sandbox::new();
+    let mut rows = json!({"agent:main:a": {"updatedAt": 2}, "agent:main:b": {"updatedAt": 1}});
+    sandbox.index(rows.clone());
+    let (_server, mut wire) = serve(&sandbox);
+    let expect = |wire: &mut Wire, expected: &[&str]| {
+        for _ in 0..2 {
+            assert_eq!(keys(&wire.ok("sessions.list", json!({}))), expected);
+        }
+    };
+    expect(&mut wire, &["a", "b"]);
+    wire.ok("sessions.patch", json!({"key": "agent:main:b", "pinned": true}));
+    expect(&mut wire, &["b", "a"]);
+    sandbox.ok(&["sessions", "delete", "agent:main:a", "--yes"]);
+    expect(&mut wire, &["b"]);
+    rows["agent:main:c"] = json!({"updatedAt": 3});
+    sandbox.index(rows);
+    expect(&mut wire, &["b", "c"]);
+    let other = json!({"agent:other:d": {"updatedAt": 1}});
+    sandbox.write(".openclaw/agents/other/sessions/sessions.json", other.to_string());
+    expect(&mut wire, &["b", "c", "agent:other:d"]);
+}
+
 #[cfg(unix)]
 #[test]
 fn agents_on_disk_are_served_unless_a_link_leads_out_of_their_folder() {
