@@ -20,6 +20,11 @@ pub(in crate::openclaw) struct LogFile {
 }
 
 impl LogFile {
+    /// The files in `dir`, if that exists.
+    pub fn all_in(dir: &Path) -> Result<Vec<Self>> {
+        children(dir)?.into_iter().filter_map(|path| Self::at(path).transpose()).collect()
+    }
+
     /// `None` unless it is a regular file. A link is not followed: it could lead anywhere.
     pub fn at(path: PathBuf) -> Result<Option<Self>> {
         let metadata =
@@ -101,15 +106,11 @@ impl Folder {
         Ok(())
     }
 
-    /// Adds the files that OpenClaw's own migration moved to `archive`. They repeat its database,
-    /// except for trajectories and whatever it could not import.
-    pub fn add_imported(
-        &mut self,
-        archive: &Path,
-        is_known_id: impl Fn(&str) -> bool,
-    ) -> Result<()> {
-        for path in children(archive)? {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    /// Adds the files that OpenClaw's own migration moved away. They repeat its database, except
+    /// for trajectories and whatever it could not import.
+    pub fn add_imported(&mut self, files: Vec<LogFile>, is_known_id: impl Fn(&str) -> bool) {
+        for file in files {
+            let name = file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             // `<key>.<name>.imported-<time>`, where the key may hold dots too.
             let keyed = name.rsplit_once(".imported-").map_or("", |(keyed, _)| keyed);
             let names: Vec<_> = keyed
@@ -118,12 +119,11 @@ impl Folder {
                 .collect();
             let name =
                 names.iter().find(|name| is_known_id(name.session_id_hint())).or(names.first());
-            match (LogFile::at(path)?, name) {
-                (Some(file), Some(name)) => self.add(name.clone(), file),
-                (file, _) => self.other_files.extend(file),
+            match name {
+                Some(name) => self.add(name.clone(), file),
+                None => self.other_files.push(file),
             }
         }
-        Ok(())
     }
 
     pub fn add(&mut self, name: LogName, file: LogFile) {

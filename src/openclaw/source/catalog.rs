@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::Result;
 use crate::openclaw::Location;
 use crate::openclaw::database::{AgentDatabase, DatabaseLog};
 use crate::openclaw::legacy::{Folder, LogFile};
 use crate::session::{ArchiveReason, Findings, LogKind, LogName};
+use crate::{Result, sync};
 
 pub(super) enum Place {
     File {
@@ -40,11 +40,15 @@ impl Catalog {
     ) -> Result<Self> {
         let shared = location.agent_in_path().is_none();
         let mut folder = Folder::list(&location.folder(), location.index(), shared, findings)?;
-        let in_database = database.map(AgentDatabase::logs).transpose()?.unwrap_or_default();
-        if let Some(archive) = location.import_archive().filter(|_| database.is_some()) {
+        let mut in_database = Vec::new();
+        if let Some(database) = database {
+            let archive = location.import_archive();
+            let (imported, logs) =
+                sync::join(|| archive.as_deref().map(LogFile::all_in), || database.logs());
+            in_database = logs?;
             let ids: HashSet<&str> =
                 in_database.iter().map(|log| log.session_id.as_str()).collect();
-            folder.add_imported(&archive, |id| ids.contains(id))?;
+            folder.add_imported(imported.transpose()?.unwrap_or_default(), |id| ids.contains(id));
         }
 
         let stood_for: HashSet<PathBuf> =
