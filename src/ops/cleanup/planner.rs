@@ -147,8 +147,7 @@ impl Planner<'_> {
                 by_limits = options.enforce && !options.selectors.is_set();
                 if by_limits {
                     rows.prune_probes(subject.inventory, rules)?;
-                    rows.prune_stale(subject.inventory, rules)?;
-                    rows.cap(subject.inventory, rules)?;
+                    rows.prune_stale_and_cap(subject.inventory, rules)?;
                 } else if options.enforce {
                     sessions.scan(Detail::Brief, &mut |session| {
                         rows.offer(&session, &options.selectors, rules);

@@ -205,43 +205,56 @@ impl RowPlan {
     }
 
     pub fn prune_probes(&mut self, inventory: &dyn Inventory, rules: &Rules<'_>) -> Result<()> {
-        match self.is_over_cap(rules) {
-            true => self.prune_older(
-                inventory.oldest_first(Standing::Probe, rules),
-                rules.now_ms - PROBE_LIFE_MS,
-                Action::PruneModelRun,
-            ),
-            false => Ok(()),
-        }
-    }
-
-    pub fn prune_stale(&mut self, inventory: &dyn Inventory, rules: &Rules<'_>) -> Result<()> {
-        self.prune_older(
-            Box::new(oldest_first(inventory, rules)),
-            rules.now_ms - rules.retention.prune_after_ms,
-            Action::PruneStale,
-        )
-    }
-
-    fn prune_older(
-        &mut self,
-        candidates: Candidates<'_>,
-        before_ms: i64,
-        action: Action,
-    ) -> Result<()> {
-        for candidate in candidates {
-            let candidate = candidate?;
-            match candidate.updated_at_ms {
-                None => {}
-                Some(at_ms) if at_ms < before_ms => self.remove(candidate, action),
-                Some(_) => break,
-            }
+        if self.is_over_cap(rules) {
+            let mut probes = inventory.oldest_first(Standing::Probe, rules);
+            self.prune_older(&mut probes, rules.now_ms - PROBE_LIFE_MS, Action::PruneModelRun)?;
         }
         Ok(())
     }
 
+    /// The age rule and then the cap, which goes on where that stopped.
+    pub fn prune_stale_and_cap(
+        &mut self,
+        inventory: &dyn Inventory,
+        rules: &Rules<'_>,
+    ) -> Result<()> {
+        let mut rest = oldest_first(inventory, rules);
+        let before_ms = rules.now_ms - rules.retention.prune_after_ms;
+        let passed = self.prune_older(&mut rest, before_ms, Action::PruneStale)?;
+        self.cap_among(passed.into_iter().map(Ok).chain(rest), rules)
+    }
+
+    /// Returns the candidates that it drew and left: the undated, and the first that is too young.
+    fn prune_older(
+        &mut self,
+        candidates: &mut dyn Iterator<Item = Result<Candidate>>,
+        before_ms: i64,
+        action: Action,
+    ) -> Result<Vec<Candidate>> {
+        let mut passed = Vec::new();
+        for candidate in candidates {
+            let candidate = candidate?;
+            match candidate.updated_at_ms {
+                Some(at_ms) if at_ms < before_ms => self.remove(candidate, action),
+                None => passed.push(candidate),
+                Some(_) => {
+                    passed.push(candidate);
+                    break;
+                }
+            }
+        }
+        Ok(passed)
+    }
+
     pub fn cap(&mut self, inventory: &dyn Inventory, rules: &Rules<'_>) -> Result<()> {
-        let mut candidates = oldest_first(inventory, rules);
+        self.cap_among(oldest_first(inventory, rules), rules)
+    }
+
+    fn cap_among(
+        &mut self,
+        mut candidates: impl Iterator<Item = Result<Candidate>>,
+        rules: &Rules<'_>,
+    ) -> Result<()> {
         while self.is_over_cap(rules)
             && let Some(candidate) = candidates.next()
         {
