@@ -97,10 +97,18 @@ impl Transaction<'_> {
     }
 
     /// Lets go of entries that are back in the source, each under the key given. A migrated store
-    /// keeps their logs, and takes the rows when it next catches up.
-    pub(crate) fn hand_back(&mut self, entries: &[(TrashId, Option<&str>)]) -> Result<()> {
+    /// keeps their logs, and takes the rows when it next catches up. So it does the quarantined
+    /// bytes of the logs that were `written` out, which are files of their own now.
+    pub(crate) fn hand_back(
+        &mut self,
+        entries: &[(TrashId, Option<&str>)],
+        written: &[LogName],
+    ) -> Result<()> {
         let state = self.source_state()?;
         if state.migrated {
+            for name in written {
+                self.retract_quarantine(&mut logs::require(self, name)?, 0)?;
+            }
             for &(id, key) in entries {
                 self.untrash_logs(&trash::record(self, id)?, key)?;
                 key.map(|key| self.set_removed_row(Digest::of(key), None)).transpose()?;

@@ -76,7 +76,7 @@ fn random_options(random: &mut Rng) -> CleanupOptions {
 #[test]
 fn the_preview_equals_the_real_run_and_restoring_the_run_exports_the_same_files() {
     let mut removed = 0;
-    for seed in crate::seeds(18) {
+    for seed in crate::seeds(30) {
         let (sandbox, mut random) = (Sandbox::new(), Rng::with_seed(seed));
         random_install(&sandbox, &mut random);
         let target = sandbox.target(&Options::default());

@@ -30,6 +30,18 @@ struct Files<'a> {
     left: HashMap<&'a LogName, &'a LogName>,
 }
 
+/// What this restore has put into the folder, which `source` is too old to show. Sessions that
+/// shared a log must share it again.
+#[derive(Default)]
+struct Back {
+    /// The name that each file has now, by the one that the trash had given it.
+    renamed: HashMap<LogName, LogName>,
+    /// The same for the store's logs.
+    stored: HashMap<LogName, LogName>,
+    /// Those of them that were written out under their old names.
+    written: Vec<LogName>,
+}
+
 pub(super) fn restore(
     target: &Target,
     reserved: &Reserved,
@@ -84,9 +96,9 @@ pub(super) fn restore(
         chosen.extend((!taken).then_some((wanted, is_there)));
     }
 
-    let mut additions = Vec::new();
+    let (mut additions, mut back) = (Vec::new(), Back::default());
     for (wanted, is_there) in &chosen {
-        additions.extend(files.put_back(wanted, now_ms)?.filter(|_| !is_there));
+        additions.extend(files.put_back(wanted, &mut back, now_ms)?.filter(|_| !is_there));
     }
     files.folder.sync()?;
     if !additions.is_empty() {
@@ -99,55 +111,66 @@ pub(super) fn restore(
     drop(files);
     let ids =
         chosen.iter().filter_map(|(wanted, _)| Some((wanted.entry?.id, wanted.key.as_deref())));
-    reserved.store.transact(|txn| txn.hand_back(&Vec::from_iter(ids)))?;
+    reserved.store.transact(|txn| txn.hand_back(&Vec::from_iter(ids), &back.written))?;
     Ok(outcomes)
 }
 
 impl Files<'_> {
-    fn put_back(&self, wanted: &Wanted<'_>, now_ms: i64) -> Result<Option<Addition>> {
+    fn put_back(
+        &self,
+        wanted: &Wanted<'_>,
+        back: &mut Back,
+        now_ms: i64,
+    ) -> Result<Option<Addition>> {
         if let Some((log, key)) = wanted.generation.as_ref().zip(wanted.key.as_ref()) {
             return self.promote(log, key, now_ms).map(|session| Some(Addition::New(session)));
         }
         let Some(entry) = wanted.entry else { return Ok(None) };
-        let new_file = self.put_logs_back(entry)?;
+        let new_file = self.put_logs_back(entry, back)?;
         Ok(wanted.key.clone().map(|key| Addition::FromTrash { id: entry.id, key, new_file }))
     }
 
     /// Returns the transcript's name, if its old one has been taken.
-    fn put_logs_back(&self, entry: &TrashEntry) -> Result<Option<LogName>> {
+    fn put_logs_back(&self, entry: &TrashEntry, back: &mut Back) -> Result<Option<LogName>> {
         let (folder, transcript) =
             (&self.folder, entry.session.as_ref().and_then(|session| session.transcript.as_ref()));
-        let mut new_file = None;
-        let mut free_name = |was: &LogName| match folder.has(was) {
+        let free_name = |was: &LogName| match folder.has(was) {
             false => was.clone(),
-            true if Some(was) == transcript => new_file
-                .insert(LogName::for_session(&free_session_id(was.stem(), |name| {
-                    !folder.has(name)
-                })))
-                .clone(),
+            true if Some(was) == transcript => {
+                LogName::for_session(&free_session_id(was.stem(), |name| !folder.has(name)))
+            }
             true => folder.free_archive_name(was, ArchiveReason::Backup, entry.removal.at_ms),
         };
-        let mut done = HashSet::new();
-        for (was, now) in entry.left_in_folder.iter().filter(|(_, now)| folder.has(now)) {
-            folder.rename(&folder.path(now), &free_name(was))?;
-            done.insert(was);
-        }
         // A transcript that sessions shared went with one of them, and comes back with any.
-        if let Some(was) = transcript.filter(|was| !folder.has(was) && !done.contains(was))
-            && let Some(now) = self.left.get(was).filter(|now| folder.has(now))
-        {
-            folder.rename(&folder.path(now), was)?;
-            done.insert(was);
-        }
-        for (was, log) in entry.logs.iter().filter(|(was, _)| !done.contains(was)) {
-            if !is_same_log(&self.store, &log.name, self.source, was)? {
-                folder.write_log(
-                    &free_name(was),
-                    self.store.read(&log.name)?,
-                    log.modified_at_ms,
-                )?;
+        let shared =
+            transcript.filter(|was| !folder.has(was)).and_then(|was| self.left.get_key_value(was));
+        let own = entry.left_in_folder.iter().map(|(was, now)| (was, now));
+        let mut placed = HashMap::new();
+        for (was, now) in own.chain(shared.map(|(was, now)| (*was, *now))) {
+            if !placed.contains_key(was) && folder.has(now) {
+                let name = free_name(was);
+                folder.rename(&folder.path(now), &name)?;
+                back.renamed.insert(now.clone(), name);
+            }
+            if let Some(name) = back.renamed.get(now) {
+                placed.entry(was).or_insert_with(|| name.clone());
             }
         }
+        for (was, log) in &entry.logs {
+            let name = match placed.get(was).or(back.stored.get(&log.name)) {
+                Some(name) => name.clone(),
+                None if is_same_log(&self.store, &log.name, self.source, was)? => continue,
+                None => {
+                    let name = free_name(was);
+                    folder.write_log(&name, self.store.read(&log.name)?, log.modified_at_ms)?;
+                    back.written.extend((name == *was).then(|| log.name.clone()));
+                    name
+                }
+            };
+            back.stored.insert(log.name.clone(), name.clone());
+            placed.insert(was, name);
+        }
+        let new_file = transcript.and_then(|was| placed.remove(was).filter(|name| name != was));
         if let Some(name) = transcript.filter(|name| !folder.has(name)) {
             let message = "something else has deleted this transcript since it was removed; its session is restored without it";
             self.target.findings.add(
