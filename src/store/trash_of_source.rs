@@ -97,8 +97,8 @@ impl Transaction<'_> {
     }
 
     /// Lets go of entries that are back in the source, each under the key given. A migrated store
-    /// keeps their logs, and takes the rows when it next catches up. So it does the quarantined
-    /// bytes of the logs that were `written` out, which are files of their own now.
+    /// keeps their logs, and takes the rows when it next catches up. The logs that were `written`
+    /// out lose their quarantined bytes, which that catch-up brings in as files of their own.
     pub(crate) fn hand_back(
         &mut self,
         entries: &[(TrashId, Option<&str>)],
