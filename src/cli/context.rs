@@ -78,15 +78,26 @@ impl Context {
     ) -> Outcome<(Target, T)> {
         let selection = selector.for_reading()?.or_agent_of(given);
         let mut targets = self.targets(&selection, intent)?;
-        let missing = match exactly(&targets, given) {
-            Err(missing @ clawstore::Error::NotFound(_)) => missing,
-            found => return Ok(found.map(|(target, found)| (target.clone(), found))?),
+        // A name that fits nothing is looked for in several ways, which share one reading.
+        let mut steady = Vec::from_iter(targets.iter().map(Target::steady));
+        let is_same =
+            |a: &Target, b: &Target| (a.agent_id(), a.store_dir()) == (b.agent_id(), b.store_dir());
+        let (target, found) = match exactly(&steady, given) {
+            Err(missing @ clawstore::Error::NotFound(_)) => {
+                if selection == Selection::Default {
+                    targets = self.select(&selector.everything()?, intent)?;
+                    let as_before = |target: &Target| {
+                        let earlier = steady.iter().find(|earlier| is_same(earlier, target));
+                        earlier.cloned().unwrap_or_else(|| target.clone())
+                    };
+                    steady = targets.iter().map(as_before).collect();
+                }
+                let (target, key) = read::guess(&steady, given)?.ok_or(missing)?;
+                (target, exactly(std::slice::from_ref(target), &key)?.1)
+            }
+            found => found?,
         };
-        if selection == Selection::Default {
-            targets = self.select(&selector.everything()?, intent)?;
-        }
-        let (target, key) = read::guess(&targets, given)?.ok_or(missing)?;
-        Ok((target.clone(), exactly(std::slice::from_ref(target), &key)?.1))
+        Ok((targets.iter().find(|plain| is_same(plain, target)).unwrap_or(target).clone(), found))
     }
 
     /// For a command that works as well without an install.

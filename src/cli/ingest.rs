@@ -1,6 +1,7 @@
 //! `clawstore ingest`
 
 use std::io;
+use std::time::Duration;
 
 use clawstore::ops::ingest::{Event, Ingest, Receipt};
 use clawstore::{Error, Result};
@@ -10,6 +11,9 @@ use super::context::Context;
 use super::failure::{Failure, Outcome};
 use super::lines::{self, Lines, Numbered};
 use super::output::Output;
+
+/// The stores are closed after one or two such spans without an event.
+const IDLE: Duration = Duration::from_millis(2500);
 
 /// Store a runtime's events: JSON Lines in, one answer per line out
 ///
@@ -35,16 +39,29 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
         &context.options,
         &context.findings,
     )?;
-    let (input, mut refused) = (Lines::from_stdin(Event::parse), 0);
-    // A purge needs every other process to have closed the store.
-    while let Some(batch) = input.next_batch(|| ingest.release())? {
+    let (running, stopped) = crossbeam_channel::bounded::<()>(0);
+    std::thread::scope(|scope| {
+        // A purge needs every other process to have closed the store.
+        scope.spawn(|| {
+            while stopped.recv_timeout(IDLE).is_err_and(|error| error.is_timeout()) {
+                ingest.release_if_idle();
+            }
+        });
+        let _running = running;
+        answer_all(&ingest, &mut context.out)
+    })
+}
+
+fn answer_all(ingest: &Ingest, out: &mut Output) -> Outcome {
+    let (mut input, mut refused) = (Lines::from_stdin(Event::parse), 0);
+    while let Some(batch) = input.next_batch()? {
         let mut batch = batch.into_iter().peekable();
         while batch.peek().is_some() {
-            let answers = record_up_to_context(&ingest, &mut batch);
+            let answers = record_up_to_context(ingest, &mut batch);
             let errors = || answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
             let fatal = errors().find(|error| !is_the_lines_fault(error)).cloned();
             refused += errors().count() as u64;
-            print(&mut context.out, answers).map_err(never_quiet)?;
+            print(out, answers).map_err(never_quiet)?;
             if let Some(error) = fatal {
                 return Err(error.into());
             }

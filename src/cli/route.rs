@@ -26,8 +26,8 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
     let routing = context.setting_or(|config| config.routing(), Default::default)?;
     let routing =
         args.agent.iter().fold(routing, |routing, agent| routing.with_default_agent(agent));
-    let (input, mut refused) = (Lines::from_stdin(Address::parse), 0);
-    while let Some(batch) = input.next_batch(|| ())? {
+    let (mut input, mut refused) = (Lines::from_stdin(Address::parse), 0);
+    while let Some(batch) = input.next_batch()? {
         for (number, address) in batch {
             match address.and_then(|address| address.route(&routing, None)) {
                 Ok(route) => context.out.json_line(&route)?,

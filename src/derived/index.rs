@@ -1,37 +1,40 @@
 //! The word index: for each word, the passages that have it.
 //!
 //! It is a few runs, each written once and made of attachments: a [`Head`], then the words in their
-//! order, and then a list of passages for each word. A part of a word is found by scanning the
+//! order, a list of passages for each word, and a filter of phrases for each passage. A part of a word is found by scanning the
 //! words, which are a fiftieth of the text. Runs are never merged: small ones are dropped, and their
 //! lines read again.
 
 use std::ops::Range;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 
 use super::fold::{GAP, for_each_word};
+use super::words::Words;
 use super::{Contents, Need};
 use crate::Result;
 use crate::store::{Attaching, Attachments::Derived, LogId, Snapshot, Transaction};
+use crate::sync::map_in_order;
 
 /// Changes with what is searched and how it is folded. A run of other rules rules nothing out.
 const RULES: u32 = 1;
 /// An attachment's number is its run's, and then this many bits for its place in the run.
 const PART_BITS: u32 = 20;
+/// The place of the first part with filters, and how many texts each part is for.
+const FILTERS_PLACE: u64 = 1 << (PART_BITS - 1);
+const FILTERS_PER_PART: usize = 128;
 const WORDS_PART_BYTES: usize = 192 << 10;
 const LISTS_PART_BYTES: usize = 32 << 10;
 /// A run ends when building it takes about this much memory.
 const MAX_RUN_BYTES: usize = 24 << 20;
 /// What a word takes in memory, besides its letters and its list.
 const WORD_BYTES: usize = 112;
-/// Words this long are ids or encoded data.
-const LONG_WORD_BYTES: usize = 20;
-/// A passage with more of those than this would fill the index, and is always read instead.
-const MAX_LONG_WORDS_BYTES: usize = 16 << 10;
 /// A part of more words than this is taken to rule nothing out.
 const MAX_MATCHED_WORDS: usize = 4096;
+const RUNS_AHEAD: usize = 16;
 
 /// Neighbouring lines of one log: the unit that the index points at.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,33 +64,6 @@ pub(super) struct Run {
     head: Head,
 }
 
-/// The words of `folded` with few repeats, each with a [`GAP`] after it, unless they are too many.
-pub(super) fn words_of(folded: &[u8]) -> Option<Vec<u8>> {
-    const SLOT_BITS: u32 = 12;
-    // A short word is its own key in a table that forgets, which is several times faster than a set.
-    let (mut recent, mut seen) = (vec![0_u128; 1 << SLOT_BITS], HashSet::default());
-    let (mut words, mut long_bytes) = (Vec::new(), 0);
-    for_each_word(folded, |word| {
-        let is_new = match folded[word.start..].first_chunk().filter(|_| word.len() <= 16) {
-            Some(bytes) => {
-                let key = u128::from_le_bytes(*bytes) << (8 * (16 - word.len()));
-                let slot = ((key >> 64) as u64 ^ key as u64)
-                    .swap_bytes()
-                    .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                    >> (64 - SLOT_BITS);
-                std::mem::replace(&mut recent[slot as usize], key) != key
-            }
-            None => seen.insert(&folded[word.clone()]),
-        };
-        if is_new {
-            long_bytes += if word.len() >= LONG_WORD_BYTES { word.len() } else { 0 };
-            words.extend_from_slice(&folded[word]);
-            words.push(GAP);
-        }
-    });
-    (long_bytes <= MAX_LONG_WORDS_BYTES && words.len() < MAX_RUN_BYTES / 16).then_some(words)
-}
-
 /// Ascending numbers, each as its distance from the one before.
 #[derive(Default)]
 struct List {
@@ -98,7 +74,10 @@ struct List {
 /// A run in the making.
 #[derive(Default)]
 pub(super) struct Builder {
+    number: u64,
     head: Head,
+    /// Those that have not been written yet.
+    filters: Vec<u8>,
     lists: HashMap<Box<[u8]>, List>,
     /// By the digest of their lines.
     texts: HashMap<u128, u64>,
@@ -106,18 +85,48 @@ pub(super) struct Builder {
 }
 
 impl Builder {
-    /// `words` come with a `digest` of the lines. Copies share one entry in each list.
-    pub fn add(&mut self, mut passage: Passage, words: Option<(u128, Vec<u8>)>, plain_bytes: u64) {
+    pub fn new(number: u64) -> Self {
+        Self { number, ..Self::default() }
+    }
+
+    /// `words` come with a `digest` of the lines. Copies share one entry in each list. A run that is
+    /// full is written, and the next begun.
+    pub fn add(
+        &mut self,
+        mut passage: Passage,
+        words: Option<(u128, Words)>,
+        plain_bytes: u64,
+        attaching: &mut Attaching<'_>,
+    ) -> Result<()> {
         if let Some((digest, words)) = words {
-            let text = self.texts.get(&digest).copied().unwrap_or_else(|| self.add_text(&words));
-            self.texts.insert(digest, *passage.text.insert(text));
+            let next = self.head.text_count;
+            if *passage.text.insert(*self.texts.entry(digest).or_insert(next)) == next {
+                self.add_text(&words.distinct);
+                self.filters =
+                    encoded(&Bytes::new(&words.phrases), std::mem::take(&mut self.filters));
+                if self.head.text_count.is_multiple_of(FILTERS_PER_PART as u64) {
+                    self.write_filters(attaching)?;
+                }
+            }
         }
         self.head.passages.push(passage);
         self.head.plain_bytes += plain_bytes;
         self.memory_bytes += 2 * size_of::<Passage>();
+        if self.memory_bytes < MAX_RUN_BYTES {
+            return Ok(());
+        }
+        std::mem::replace(self, Self::new(self.number + 1)).write(attaching)
     }
 
-    fn add_text(&mut self, words: &[u8]) -> u64 {
+    fn write_filters(&mut self, attaching: &mut Attaching<'_>) -> Result<()> {
+        if self.filters.is_empty() {
+            return Ok(());
+        }
+        let place = FILTERS_PLACE + (self.head.text_count - 1) / FILTERS_PER_PART as u64;
+        attaching.add(Derived, self.number << PART_BITS | place, std::mem::take(&mut self.filters))
+    }
+
+    fn add_text(&mut self, words: &[u8]) {
         let number = self.head.text_count;
         self.head.text_count += 1;
         for_each_word(words, |word| {
@@ -136,16 +145,12 @@ impl Builder {
             }
             self.memory_bytes += 2;
         });
-        number
     }
 
-    pub fn is_full(&self) -> bool {
-        self.memory_bytes >= MAX_RUN_BYTES
-    }
-
-    /// Writes it as the run `number`, unless it is empty.
-    pub fn write(self, number: u64, attaching: &mut Attaching<'_>) -> Result<()> {
-        let Self { mut head, lists, .. } = self;
+    /// Writes the run, unless it is empty.
+    pub fn write(mut self, attaching: &mut Attaching<'_>) -> Result<()> {
+        self.write_filters(attaching)?;
+        let Self { number, mut head, lists, .. } = self;
         if head.passages.is_empty() {
             return Ok(());
         }
@@ -166,7 +171,7 @@ impl Builder {
         }
         for (count, (_, list)) in (1..).zip(&lists) {
             head.lists_parts.extend(part.is_empty().then_some(count as u64 - 1));
-            part = encoded(&serde_bytes::Bytes::new(&list.distances), part);
+            part = encoded(&Bytes::new(&list.distances), part);
             if part.len() >= LISTS_PART_BYTES || count == lists.len() {
                 write(&mut part)?;
             }
@@ -209,11 +214,18 @@ pub(crate) fn candidates(snapshot: &Snapshot, need: &Need) -> Result<Vec<Passage
             });
         }
     }
-    for mut run in runs(snapshot)? {
-        let texts = (run.head.rules == RULES)
-            .then(|| run.texts_that_meet(snapshot, need))
-            .transpose()?
-            .flatten();
+    let look_up = |(): &mut (), run: Run| {
+        let texts = (run.head.rules == RULES).then(|| run.texts_that_meet(snapshot, need));
+        Ok((texts.transpose()?.flatten(), run))
+    };
+    let runs: Result<Vec<_>> = map_in_order(
+        runs(snapshot)?.into_iter(),
+        RUNS_AHEAD,
+        |_| 1,
+        look_up,
+        |each| each.collect(),
+    );
+    for (texts, mut run) in runs? {
         let may_meet = |passage: &Passage| {
             texts
                 .as_ref()
@@ -283,7 +295,29 @@ impl Run {
             }
             before += (memchr::memchr_iter(GAP, &words).count() as u64).saturating_sub(1);
         }
-        self.evaluate(snapshot, need, &matched)
+        let texts = self.evaluate(snapshot, need, &matched)?;
+        if need.has_phrases() {
+            self.with_phrases(snapshot, need, texts).map(Some)
+        } else {
+            Ok(texts)
+        }
+    }
+
+    /// Those of `texts` whose filter lets `need` pass. A part is read only if it can rule one out.
+    fn with_phrases(&self, snapshot: &Snapshot, need: &Need, texts: Texts) -> Result<Vec<bool>> {
+        let mut texts = texts.unwrap_or_else(|| vec![true; self.head.passages.len()]);
+        let first = self.number << PART_BITS | FILTERS_PLACE;
+        for number in Derived.numbers(snapshot, first..(self.number + 1) << PART_BITS) {
+            let number = number?;
+            let flags = texts.chunks_mut(FILTERS_PER_PART).nth((number - first) as usize);
+            if let Some(flags) = flags.filter(|flags| flags.contains(&true)) {
+                let part = Derived.read(snapshot, number)?;
+                for (flag, filter) in flags.iter_mut().zip(each::<&[u8]>(&part)) {
+                    *flag = *flag && need.passes(filter);
+                }
+            }
+        }
+        Ok(texts)
     }
 
     fn evaluate(
@@ -297,6 +331,7 @@ impl Run {
             Vec::from_iter(a.into_iter().zip(b).map(|(a, b)| both(a, b)))
         };
         match need {
+            Need::Phrase(_) => Ok(None),
             Need::Word(word) if matched[&word[..]].len() > MAX_MATCHED_WORDS => Ok(None),
             Need::Word(word) => self.mark_texts(snapshot, &matched[&word[..]], none()).map(Some),
             Need::All(needs) => needs.iter().try_fold(None, |so_far: Texts, need| {

@@ -9,8 +9,10 @@ mod fold;
 mod index;
 mod ledger;
 mod need;
+mod phrases;
 mod said;
 mod update;
+mod words;
 
 pub(crate) use contents::{Contents, add_contents};
 pub(crate) use fold::{fold_into, has_no_spaces, is_accent, without_accent};

@@ -3,6 +3,7 @@
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 use super::fold::{GAP, fold_into};
+use super::phrases::{Edges, Phrase};
 
 /// A larger class is not looked into.
 const MAX_CLASS_CHARS: usize = 256;
@@ -14,6 +15,8 @@ const MIN_PART_BYTES: usize = 3;
 pub(crate) enum Need {
     /// A word with these folded bytes, in which a [`GAP`] stands for its start or its end.
     Word(Vec<u8>),
+    /// Two or three words, one right after the other.
+    Phrase(Phrase),
     /// With no items, any text meets it.
     All(Vec<Need>),
     Any(Vec<Need>),
@@ -29,19 +32,55 @@ impl Need {
     fn of_folded(folded: &[u8]) -> Self {
         let (last, gap) =
             (memchr::memchr_iter(GAP, folded).count(), |is_there| vec![GAP; usize::from(is_there)]);
-        let words = folded.split(|&byte| byte == GAP).enumerate().filter_map(|(place, part)| {
+        let parts = folded.split(|&byte| byte == GAP).enumerate();
+        let parts = Vec::from_iter(parts.filter(|(_, part)| !part.is_empty()));
+        let words = parts.iter().filter_map(|&(place, part)| {
             let word = [gap(place > 0), part.to_vec(), gap(place < last)].concat();
-            (!part.is_empty() && word.len() >= MIN_PART_BYTES).then_some(Self::Word(word))
+            (word.len() >= MIN_PART_BYTES).then_some(Self::Word(word))
         });
-        Self::All(words.collect())
+        // A word at an end may be a part of a longer one, and then needs all the bytes that count.
+        let end_of = |(place, part): (usize, &[u8]), bytes| {
+            (place > 0 || part.len() >= bytes).then(|| Edges::of(part))
+        };
+        let start_of = |(place, part): (usize, &[u8]), bytes| {
+            (place < last || part.len() >= bytes).then(|| Edges::of(part))
+        };
+        let pairs = parts.array_windows().filter_map(|&[first, second]| {
+            Phrase::of_two(end_of(first, Edges::BYTES)?, start_of(second, Edges::BYTES)?)
+        });
+        let triples = parts.array_windows().filter_map(|&[first, (_, second), third]| {
+            let (first, third) =
+                (end_of(first, Edges::OUTER_BYTES)?, start_of(third, Edges::OUTER_BYTES)?);
+            Phrase::of_three(first, Edges::of(second), third)
+        });
+        Self::All(words.chain(pairs.chain(triples).map(Self::Phrase)).collect())
     }
 
     pub(super) fn each_word<'n>(&'n self, visit: &mut impl FnMut(&'n [u8])) {
         match self {
             Self::Word(word) => visit(word),
+            Self::Phrase(_) => {}
             Self::All(needs) | Self::Any(needs) => {
                 needs.iter().for_each(|need| need.each_word(visit))
             }
+        }
+    }
+
+    pub(super) fn has_phrases(&self) -> bool {
+        match self {
+            Self::Word(_) => false,
+            Self::Phrase(_) => true,
+            Self::All(needs) | Self::Any(needs) => needs.iter().any(Self::has_phrases),
+        }
+    }
+
+    /// Whether a text with this filter of phrases can meet it.
+    pub(super) fn passes(&self, filter: &[u8]) -> bool {
+        match self {
+            Self::Word(_) => true,
+            Self::Phrase(phrase) => phrase.may_be_in(filter),
+            Self::All(needs) => needs.iter().all(|need| need.passes(filter)),
+            Self::Any(needs) => needs.iter().any(|need| need.passes(filter)),
         }
     }
 
@@ -107,6 +146,7 @@ mod tests {
         };
         match need {
             Need::Word(word) => String::from_utf8_lossy(word).replace('\n', "_"),
+            Need::Phrase(_) => "+".to_owned(),
             Need::All(needs) => join(needs, " "),
             Need::Any(needs) => format!("({})", join(needs, "|")),
         }
@@ -115,7 +155,8 @@ mod tests {
     #[test]
     fn only_the_ends_of_a_literal_can_be_parts_of_words() {
         let need = |pattern| words(&Need::of_pattern(&regex_syntax::parse(pattern).unwrap()));
-        assert_eq!(need(r"(?i)Boarding\s+a pass"), "boarding_ _a_ _pass");
+        assert_eq!(need(r"(?i)Boarding\s+a pass"), "boarding_ _a_ _pass + + +");
+        assert_eq!(need(r"to be or no"), "to_ _be_ _or_ _no + + +");
         assert_eq!(need(r"exit\d*code(foo|bar)(maybe)?"), "exit code (foo|bar)");
         assert_eq!(need(r"ab.cd"), "");
     }

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::fold::{GAP, fold_into};
 use super::index::{self, Builder, Passage};
+use super::words::Words;
 use super::{Call, Contents, Ledger, Said, add_contents};
 use crate::error::if_sound;
 use crate::session::{Log, records};
@@ -51,7 +52,7 @@ pub(crate) fn update(store: &Store) -> Result<()> {
         return Ok(());
     }
     let mut runs = index::runs(&snapshot)?;
-    let mut number = runs.last().map_or(0, |run| run.number() + 1);
+    let number = runs.last().map_or(0, |run| run.number() + 1);
     let mut replaced = Vec::new();
     while let Some(run) =
         runs.pop_if(|run| run.plain_bytes() < SETTLED_BYTES.min(new_bytes * GROWTH))
@@ -70,7 +71,7 @@ pub(crate) fn update(store: &Store) -> Result<()> {
     let (mut unread, mut ledger) = (snapshot.unread()?, Ledger::of(&snapshot)?);
     // The first to have a call gives it its session.
     unread.sort_by_key(|(log, _)| log.record.key.is_none());
-    let (mut attaching, mut run) = (store.attaching()?, Builder::default());
+    let (mut attaching, mut run) = (store.attaching()?, Builder::new(number));
     let passages = unread
         .iter()
         .flat_map(|(log, first)| snapshot.passages(log, *first).map(move |lines| (log, lines)));
@@ -87,17 +88,13 @@ pub(crate) fn update(store: &Store) -> Result<()> {
                 let Reading { passage, has_text, words, calls, plain_bytes } = reading?;
                 calls.into_iter().for_each(|call| ledger.add(call));
                 if has_text || passage.contents != Contents::default() {
-                    run.add(passage, words, plain_bytes);
-                }
-                if run.is_full() {
-                    std::mem::take(&mut run).write(number, &mut attaching)?;
-                    number += 1;
+                    run.add(passage, words, plain_bytes, &mut attaching)?;
                 }
             }
             Ok(())
         },
     )?;
-    run.write(number, &mut attaching)?;
+    run.write(&mut attaching)?;
     let remove_replaced = ledger.write(&mut attaching)?;
     drop(snapshot);
     attaching.commit(|txn| {
@@ -110,7 +107,7 @@ pub(crate) fn update(store: &Store) -> Result<()> {
 struct Reading {
     passage: Passage,
     has_text: bool,
-    words: Option<(u128, Vec<u8>)>,
+    words: Option<(u128, Words)>,
     calls: Vec<Call<String>>,
     plain_bytes: u64,
 }
@@ -151,7 +148,7 @@ impl Reading {
             }
         }
         let times_ms = if is_whole { times_ms } else { Some((i64::MIN, i64::MAX)) };
-        let words = index::words_of(folded).filter(|_| is_whole).map(|words| (digest, words));
+        let words = Words::of(folded).filter(|_| is_whole).map(|words| (digest, words));
         Ok(Self {
             passage: Passage { log: stored.id, lines, times_ms, text: None, contents },
             has_text: !(is_whole && folded.is_empty()),

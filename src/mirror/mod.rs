@@ -20,6 +20,7 @@ mod rows;
 mod sieve;
 mod staleness;
 mod tally;
+mod texts;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -75,6 +76,11 @@ impl Mirror {
     /// OpenClaw's data as it stands now. Drop it soon: it holds up OpenClaw's checkpoints.
     pub fn source(&self) -> Result<Source> {
         Source::open(&self.location, &self.findings)
+    }
+
+    /// As [`Source::open_lazily`].
+    pub fn lazy_source(&self, holds_rows: bool) -> Result<Source> {
+        Source::open_lazily(&self.location, &self.findings, holds_rows)
     }
 
     /// OpenClaw, if a lock shows that it is running on the install.

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::memory::SEEN_LOGS;
 use super::pass::Subset;
+use super::texts::RowTexts;
 use super::{Mirror, Mode, Pass, Relation, SeenLog, Tally};
 use crate::openclaw::Source;
 use crate::session::{Detail, LogName, Sessions};
@@ -36,7 +37,7 @@ impl Mirror {
         let mut pass = Pass::new(self, source, store, Mode::CatchUp, &|_| {}, &mut tally)?;
         pass.subset = Some(Subset { keys, logs: &logs });
         pass.copy_logs()?;
-        pass.copy_rows()?;
+        pass.copy_rows(&RowTexts::default())?;
         if pass.is_unsettled { Err(source.changed()) } else { source.confirm() }
     }
 

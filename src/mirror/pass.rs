@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::memory::FORGOTTEN;
+use super::texts::RowTexts;
 use super::{Mirror, Progress, Relation, TakeOver, Tally};
 use crate::openclaw::{Source, SourceLog};
 use crate::session::{Digest, Findings, LogName, Severity, SourceFormat};
@@ -83,9 +84,14 @@ impl<'a> Pass<'a> {
         if !self.relation.follows() && self.source.exists() && is_running() {
             self.update(|relation| relation.role.follows = true)?;
         }
+        let texts = RowTexts::of(&self.store.snapshot()?)?;
+        if !self.mode.is_migration() {
+            self.source.hold_rows(&|key, text| texts.detail_for(key, text))?;
+        }
         self.trash_lost_sessions()?;
         let vanished = self.copy_logs()?;
-        self.copy_rows()?;
+        self.copy_rows(&texts)?;
+        self.commit(|txn| texts.save(txn))?;
         self.start_expiries(&vanished)?;
         self.note_damage()?;
         self.note_forgotten()

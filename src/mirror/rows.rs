@@ -1,7 +1,8 @@
 //! Copies rows, and gives each stored log the name and the key that the source has for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use super::texts::RowTexts;
 use super::{Mode, Pass, RowCheck, SeenLog, stored_copy};
 use crate::Result;
 use crate::openclaw::Source;
@@ -42,23 +43,30 @@ enum Verdict {
 type Revivable = HashMap<(String, Option<String>), TrashId>;
 
 impl Pass<'_> {
-    pub(super) fn copy_rows(&mut self) -> Result<()> {
+    pub(super) fn copy_rows(&mut self, texts: &RowTexts) -> Result<()> {
         let (source, store, keys) =
             (self.source, self.store, self.subset.as_ref().map(|of| of.keys));
-        let is_whole = source.is_whole()?;
+        let (is_whole, is_migration) = (source.is_whole()?, self.mode.is_migration());
         let mut snapshot = store.snapshot()?;
         let (mut in_source, mut batch, mut batch_bytes) = (Vec::new(), Vec::new(), 0);
-        let mut revivable = None;
+        let (mut revivable, mut needed_whole) = (None, HashSet::new());
         (self.tally.rows, self.tally.row_bytes) = (0, 0);
-        let mut check = self.mode.is_migration().then(RowCheck::default);
-        let wanted = |key: &str| keys.is_none_or(|keys| keys.contains(key));
-        scan_ahead(source, &wanted, &mut |session| {
+        let mut check = is_migration.then(RowCheck::default);
+        // Returns the key of a brief row that has to be read again, whole.
+        let mut take = |session: Session| -> Result<Option<String>> {
+            let is_brief = session.row.detail() == Detail::Brief;
+            if is_brief && !has_as_it_is(&snapshot, &session, texts, source.format())? {
+                return Ok(Some(session.key));
+            }
             in_source.push(Digest::of(&session.key));
             self.tally.count_row(&session);
             if let Some(check) = &mut check {
                 check.push(source, &session, self.findings());
             }
-            if let Some(incoming) = self.incoming(&snapshot, session, is_whole, &mut revivable)? {
+            if !is_brief
+                && let Some(incoming) =
+                    self.incoming(&snapshot, session, texts, is_whole, &mut revivable)?
+            {
                 batch_bytes += incoming.packed.memory_bytes();
                 batch.push(incoming);
             }
@@ -67,8 +75,20 @@ impl Pass<'_> {
                 // An old snapshot would keep the database from reusing its pages.
                 (snapshot, batch_bytes) = (store.snapshot()?, 0);
             }
-            Ok(())
+            Ok(None)
+        };
+        let wanted = |key: &str| keys.is_none_or(|keys| keys.contains(key));
+        let detail = |key: &str, text: &[u8]| {
+            let enough = texts.detail_for(key, text);
+            if is_migration { Detail::Whole } else { enough }
+        };
+        scan_ahead(source, |visit| source.scan_chosen(&detail, &wanted, visit), &mut |session| {
+            take(session).map(|key| needed_whole.extend(key))
         })?;
+        if !needed_whole.is_empty() {
+            let wanted = |key: &str| needed_whole.contains(key);
+            source.scan_keys(Detail::Whole, &wanted, &mut |session| take(session).map(drop))?;
+        }
         drop(snapshot);
         if let Some(check) = check {
             check.report(source, self.findings());
@@ -88,6 +108,7 @@ impl Pass<'_> {
         &mut self,
         snapshot: &Snapshot,
         mut session: Session,
+        texts: &RowTexts,
         is_whole: bool,
         revivable: &mut Option<Revivable>,
     ) -> Result<Option<Incoming>> {
@@ -109,6 +130,7 @@ impl Pass<'_> {
         }
         let mut packed = PackedSession::new(&session)?;
         let (digest, format) = (packed.digest(), self.source.format());
+        texts.learn(&session.key, session.row.as_bytes().len(), digest);
         let seen = SeenRow { digest, updated_at_ms: packed.updated_at_ms, format };
         let mut origin = RowOrigin { seen, changed_here: false };
         let verdict = match &state {
@@ -217,10 +239,9 @@ impl Pass<'_> {
             );
             self.findings().add(Severity::Warning, "row_conflict", self.source.path(), message);
         }
-        let leads_to_the_same = transcript.is_none()
-            || (transcript == ours.transcript.as_ref()
-                && theirs.header_time_ms == ours.header_time_ms);
-        let is_current = !ours.is_written_here() && before == Some(*seen) && leads_to_the_same;
+        let is_current = !ours.is_written_here()
+            && before == Some(*seen)
+            && leads_to_the_same(ours, transcript, theirs.header_time_ms);
         Ok(if is_current { Verdict::Leave } else { Verdict::Take })
     }
 
@@ -285,6 +306,25 @@ impl Pass<'_> {
     }
 }
 
+/// Whether the store has an unchanged copy of a row whose text is known.
+fn has_as_it_is(
+    snapshot: &Snapshot,
+    theirs: &Session,
+    texts: &RowTexts,
+    format: SourceFormat,
+) -> Result<bool> {
+    Ok(snapshot.row_state(&theirs.key)?.is_some_and(|ours| {
+        let seen = ours.origin.map(|origin| (origin.seen.digest, origin.seen.format));
+        !ours.is_written_here()
+            && seen == texts.digest_of(&theirs.key).zip(Some(format))
+            && leads_to_the_same(&ours, theirs.transcript.as_ref(), theirs.header_time_ms)
+    }))
+}
+
+fn leads_to_the_same(ours: &RowState, theirs: Option<&LogName>, header_ms: Option<i64>) -> bool {
+    theirs.is_none() || (theirs == ours.transcript.as_ref() && header_ms == ours.header_time_ms)
+}
+
 /// For a row that a repair made from its transcript, in a store that owns the sessions.
 fn judge_remade(
     snapshot: &Snapshot,
@@ -325,10 +365,10 @@ fn claim(txn: &mut Transaction<'_>, name: &LogName, key: Option<&str>) -> Result
     Ok(Some(name.clone()))
 }
 
-/// A scan of whole rows that parses the next ones while `visit` hashes and stores the last.
+/// Has `scan` parse the next rows while `visit` hashes and stores the last.
 fn scan_ahead(
     source: &Source,
-    wanted: &(dyn Fn(&str) -> bool + Sync),
+    scan: impl FnOnce(&mut dyn FnMut(Session) -> Result<()>) -> Result<()> + Send,
     visit: &mut dyn FnMut(Session) -> Result<()>,
 ) -> Result<()> {
     let (sender, parcels) = crossbeam_channel::bounded(1);
@@ -336,7 +376,7 @@ fn scan_ahead(
         // Sending fails only if `visit` has, whose error is the one to report.
         let send = |parcel| sender.send(Ok(parcel)).map_err(|_| source.changed());
         let (mut parcel, mut parcel_bytes) = (Vec::new(), 0);
-        let scanned = source.scan_keys(Detail::Whole, wanted, &mut |session| {
+        let scanned = scan(&mut |session| {
             parcel_bytes += size_of::<Session>() + session.row.as_bytes().len();
             parcel.push(session);
             if parcel_bytes < PARCEL_BYTES {

@@ -113,7 +113,7 @@ impl Tally {
                 duplicate + self.row_bytes - self.row_bytes_copied,
             ],
         );
-        for (size, repeats) in source.other_files() {
+        for (size, repeats) in source.other_files()? {
             counts.share_out(size, [0, 0, if repeats { size } else { 0 }]);
         }
         Ok(counts)

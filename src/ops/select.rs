@@ -128,6 +128,7 @@ impl Finder<'_> {
             findings: self.findings.clone(),
             reach: Reach::default(),
             store: Arc::default(),
+            kept_source: None,
         }
     }
 

@@ -11,7 +11,7 @@ use super::{CleanupOptions, Intent, Owner, Selection, View, select, view};
 use crate::derived;
 use crate::mirror::{Coverage, Mirror, Relation, retrying};
 use crate::openclaw::wire::Credentials;
-use crate::openclaw::{Config, Install, Location};
+use crate::openclaw::{Config, Install, Location, Source};
 use crate::session::Findings;
 use crate::store::{Options, Removal, Store};
 use crate::sync::locked;
@@ -59,6 +59,18 @@ pub struct Target {
     pub(super) findings: Findings,
     pub(super) reach: Reach,
     pub(super) store: Arc<Mutex<Option<Arc<Store>>>>,
+    /// Present if the target is [steady](Target::steady).
+    pub(super) kept_source: Option<KeptSource>,
+}
+
+/// OpenClaw's data as it was first read.
+#[derive(Clone, Default)]
+pub(super) struct KeptSource(pub Arc<Mutex<Option<Arc<Source>>>>);
+
+impl std::fmt::Debug for KeptSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("KeptSource")
+    }
 }
 
 impl Target {
@@ -92,6 +104,17 @@ impl Target {
     #[must_use]
     pub fn with_reach(self, reach: Reach) -> Self {
         Self { reach, ..self }
+    }
+
+    /// The same target, for several reads in a row. Before migration they share one reading of
+    /// OpenClaw's data, so drop it before waiting for anything, as you would a [`View`].
+    #[must_use]
+    pub fn steady(&self) -> Self {
+        Self { kept_source: Some(KeptSource::default()), ..self.clone() }
+    }
+
+    fn forget_source(&self) {
+        self.kept_source.iter().for_each(|kept| *locked(&kept.0) = None);
     }
 
     /// The agent's id, as it stands in keys.
@@ -151,6 +174,7 @@ impl Target {
 
     /// Closes the store until it is next needed.
     pub fn release(&self) {
+        self.forget_source();
         let store = locked(&self.store).take();
         drop(store);
     }
@@ -160,7 +184,7 @@ impl Target {
     /// Before migration this reads OpenClaw's data. Afterwards it first brings the store up to
     /// date, in memory if the store cannot be written.
     pub fn read<T>(&self, scope: Scope<'_>, mut read: impl FnMut(&View) -> Result<T>) -> Result<T> {
-        retrying(|| read(&view::open(self, scope.into())?))
+        retrying(|| read(&view::open(self, scope.into())?).inspect_err(|_| self.forget_source()))
     }
 
     /// Like [`Target::read`] of everything, for a reader of the index or of the ledger.
@@ -173,7 +197,7 @@ impl Target {
                     derived::update_if_free(&store)?;
                     read(&view::open(self, Coverage::Everything)?)
                 }
-                _ => read(&view),
+                _ => read(&view).inspect_err(|_| self.forget_source()),
             }
         })
     }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::Target;
 use super::read::tail::Followed;
@@ -14,7 +14,8 @@ use crate::openclaw::{self, Source};
 use crate::session::{
     Chunks, Detail, Filter, Log, LogName, Page, PageBuilder, Query, Session, Sessions, Severity,
 };
-use crate::store::{Revision, Snapshot, Store, TrashEntry, is_unwritable};
+use crate::store::{Revision, RowSize, Snapshot, Store, TrashEntry, is_unwritable};
+use crate::sync::locked;
 use crate::{Missing, Result};
 
 /// An agent's sessions at one moment, the trash included. It dereferences to [`Sessions`].
@@ -35,8 +36,8 @@ pub(crate) trait Backing: Sessions {
     fn revision(&self) -> Result<Option<Revision>>;
     /// Those of `logs` that `openclaw memory forget` has named.
     fn forgotten<'l>(&self, logs: &'l [Log]) -> Result<Vec<&'l Log>>;
-    /// The bytes of each row where it is kept, with its key and whether it is in the trash.
-    fn row_sizes(&self) -> Result<Vec<(Option<String>, bool, u64)>>;
+    /// Each session's row, and the bytes that it takes where it is kept.
+    fn row_sizes(&self) -> Result<Vec<RowSize>>;
     /// Reads a log for a caller who reports its bad lines itself.
     fn read_quietly(&self, log: &LogName) -> Result<Chunks<'_>>;
     fn followed(&self) -> &dyn Followed;
@@ -84,7 +85,15 @@ pub(super) fn open(target: &Target, coverage: Coverage<'_>) -> Result<View> {
         return Ok(of_store(snapshot));
     }
     let missing = || Missing::Store { dir: target.store_dir.clone() };
-    let source = target.mirror.as_ref().ok_or_else(missing)?.source()?;
+    let mirror = target.mirror.as_ref().ok_or_else(missing)?;
+    let source = match &target.kept_source {
+        None => Arc::new(mirror.lazy_source(false)?),
+        Some(kept) => {
+            let mut kept = locked(&kept.0);
+            let source = kept.take().map_or_else(|| mirror.lazy_source(true).map(Arc::new), Ok)?;
+            Arc::clone(kept.insert(source))
+        }
+    };
     if let Some(store) = target.store()?.filter(|_| !source.exists()) {
         return Ok(of_store(store.snapshot()?));
     }
@@ -168,12 +177,8 @@ impl Backing for Snapshot {
         logs.iter().filter_map(|log| if_forgotten(log).transpose()).collect()
     }
 
-    fn row_sizes(&self) -> Result<Vec<(Option<String>, bool, u64)>> {
-        let (live, trashed) = self.row_bytes()?;
-        let in_trash = self.trash()?.into_iter().filter_map(|entry| {
-            Some((entry.key().map(str::to_owned), true, *trashed.get(&entry.id)?))
-        });
-        Ok(live.into_iter().map(|(key, bytes)| (Some(key), false, bytes)).chain(in_trash).collect())
+    fn row_sizes(&self) -> Result<Vec<RowSize>> {
+        self.row_sizes()
     }
 
     fn read_quietly(&self, log: &LogName) -> Result<Chunks<'_>> {
@@ -199,7 +204,7 @@ impl Backing for Snapshot {
 
 /// OpenClaw's own data, and the store that holds only what clawstore has removed from it.
 struct Unmigrated {
-    source: Source,
+    source: Arc<Source>,
     target: Target,
     trash: OnceLock<Result<Option<Trash>>>,
 }
@@ -299,10 +304,15 @@ impl Backing for Unmigrated {
         Ok(logs.iter().filter(|log| ids.contains(log.generation_id())).collect())
     }
 
-    fn row_sizes(&self) -> Result<Vec<(Option<String>, bool, u64)>> {
+    fn row_sizes(&self) -> Result<Vec<RowSize>> {
         let mut sizes = Vec::new();
-        self.scan(Detail::Whole, &mut |session| {
-            sizes.push((Some(session.key), false, session.row.as_bytes().len() as u64));
+        self.scan(Detail::Whole, &mut |Session { key, row, transcript, .. }| {
+            sizes.push(RowSize {
+                key,
+                in_trash: None,
+                transcript,
+                bytes: row.as_bytes().len() as u64,
+            });
             Ok(())
         })?;
         Ok(sizes)
@@ -313,7 +323,7 @@ impl Backing for Unmigrated {
     }
 
     fn followed(&self) -> &dyn Followed {
-        &self.source
+        &*self.source
     }
 
     fn indexed(&self) -> Option<&Snapshot> {

@@ -16,7 +16,7 @@ pub(crate) use command::{Command, Commands};
 pub use complaint::Complaint;
 pub use glob::Glob;
 pub(crate) use redact::credentials_in;
-pub use redact::{Places, redact};
+pub use redact::{Places, redact, redact_json};
 pub use reset::{Exemption, Freshness, ResetReason, ResetRule, Resets, Zone};
 pub use retention::{
     Action, BudgetOutcome, DiskBudget, Fate, Item, MaintenanceMode, Protection, Retention,

@@ -73,6 +73,9 @@ pub(crate) fn path_safe_id(given: &str) -> Option<String> {
 /// ```
 pub fn fold(key: &str) -> String {
     let key = key.trim();
+    if key.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        return key.to_owned();
+    }
     let parts: Vec<&str> = key.split(':').collect();
     let is = |index: usize, word: &str| {
         parts.get(index).is_some_and(|part| part.eq_ignore_ascii_case(word))

@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::json::scan::{self, Member};
-use super::json::{Json, layout};
+use super::json::{Json, layout, write_value};
 use super::{Detail, LogName};
 use crate::{Error, Input, Result};
 
@@ -70,6 +70,15 @@ impl Row {
         row
     }
 
+    /// Without the values of its bulky members.
+    pub(crate) fn to_brief(&self) -> Self {
+        Self::from_members(&self.json, &self.members, Detail::Brief)
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.json.capacity() + self.members.capacity() * size_of::<Member>()
+    }
+
     /// Takes back the bytes of [`Row::as_bytes`].
     pub(crate) fn from_compact(json: Vec<u8>, detail: Detail) -> Option<Self> {
         let mut members = Vec::with_capacity(32);
@@ -81,11 +90,11 @@ impl Row {
         self.push_with(name, |json| layout::write_compact(value, json));
     }
 
-    /// Adds a member that it does not have. `name` needs no escaping.
-    pub(crate) fn push_row(&mut self, name: &str, value: &Self) {
-        self.push_with(format!("\"{name}\"").as_bytes(), |json| {
-            json.extend_from_slice(&value.json)
-        });
+    /// Adds a member that it does not have. `name` needs no escaping, and `value` is compact.
+    pub(crate) fn push_compact(&mut self, name: &str, value: Json<'_>) {
+        self.json.reserve(name.len() + value.raw().len() + r#","":"#.len());
+        let name = [b"\"", name.as_bytes(), b"\""].concat();
+        self.push_with(&name, |json| json.extend_from_slice(value.raw()));
     }
 
     fn push_with(&mut self, name: &[u8], write_value: impl FnOnce(&mut Vec<u8>)) {
@@ -106,6 +115,10 @@ impl Row {
     /// The row as compact JSON.
     pub fn as_bytes(&self) -> &[u8] {
         &self.json
+    }
+
+    pub(crate) fn json(&self) -> Json<'_> {
+        Json::scanned(&self.json)
     }
 
     /// Whether the bulky members were read.
@@ -155,13 +168,18 @@ impl Row {
 
     /// Replaces a member where it stands, or adds it at the end.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
-        self.set_json(name, Json::scanned(value.into().to_string().as_bytes()));
+        let mut text = Vec::with_capacity(64);
+        write_value(&value.into(), &mut text);
+        self.set_json(name, Json::scanned(&text));
     }
 
     /// Like [`Row::set`], keeping the value's spelling.
     pub fn set_json(&mut self, name: &str, value: Json<'_>) {
         let Some(position) = self.position(name) else {
-            return self.push(Value::from(name).to_string().as_bytes(), value.raw());
+            let mut quoted = Vec::with_capacity(name.len() + 2);
+            write_value(name, &mut quoted);
+            self.json.reserve(quoted.len() + value.raw().len() + 2);
+            return self.push(&quoted, value.raw());
         };
         let mut compact = Vec::with_capacity(value.raw().len());
         layout::write_compact(value.raw(), &mut compact);

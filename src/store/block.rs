@@ -10,8 +10,10 @@ pub(super) const HEADER_BYTES: usize = 52;
 
 /// Nearly a whole chunk, then the longest record and its line feed.
 const MAX_PLAIN_BYTES: usize = CHUNK_BYTES + MAX_RECORD_BYTES + 1;
-/// Level 3 would save 3% more, and take 40% longer.
-const ZSTD_LEVEL: i32 = 2;
+/// For lines that are appended, since they are compressed several times on their way to a full block.
+const QUICK_LEVEL: i32 = 2;
+/// It saves 4% more.
+const THOROUGH_LEVEL: i32 = 4;
 
 /// Why bytes are no block.
 pub(super) type Flaw = &'static str;
@@ -113,9 +115,14 @@ impl Payload {
 pub(crate) struct Packer {
     encoder: Option<zrip::CompressContext>,
     decoder: zrip::DecompressContext,
+    is_quick: bool,
 }
 
 impl Packer {
+    pub(super) fn quick() -> Self {
+        Self { is_quick: true, ..Self::default() }
+    }
+
     /// `lines` is the number of records in `bytes`, or 1 if they are not records.
     pub(super) fn compressed(&mut self, bytes: Vec<u8>, lines: usize) -> Payload {
         let plain = Payload { packed: true, ..Payload::plain(bytes, lines) };
@@ -125,14 +132,15 @@ impl Packer {
         };
         if payload.plain_bytes() > 4 * CHUNK_BYTES {
             // One huge record must not leave every thread with huge buffers.
-            *self = Self::default();
+            *self = Self { is_quick: self.is_quick, ..Self::default() };
         }
         payload
     }
 
     fn compress(&mut self, plain: &[u8]) -> Option<Vec<u8>> {
         if self.encoder.is_none() {
-            self.encoder = zrip::CompressContext::new(ZSTD_LEVEL).ok();
+            let level = if self.is_quick { QUICK_LEVEL } else { THOROUGH_LEVEL };
+            self.encoder = zrip::CompressContext::new(level).ok();
         }
         let compressed = self
             .encoder

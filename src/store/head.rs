@@ -112,7 +112,7 @@ impl Head {
     fn append_part(&mut self, (heading, part): (Heading, Vec<u8>)) -> Result<Heading> {
         let payload = match part.len() {
             ..MIN_PACKED_BYTES => Payload::plain(part, 0),
-            _ => Packer::default().compressed(part, 0),
+            _ => Packer::quick().compressed(part, 0),
         };
         let at = BlockKey { log: LogId::NONE, stream: Stream::Commit, position: heading.last };
         self.append(&Block::unowned(at, payload)).map(|_| heading)

@@ -34,7 +34,7 @@ struct Writing<'s> {
 
 impl<'s> Writing<'s> {
     fn new(shelf: &'s mut Shelf, stream: Stream, first: u64, last: u64) -> Self {
-        let (record, packer) = (RecordWriter::new(first, last), Packer::default());
+        let (record, packer) = (RecordWriter::new(first, last), Packer::quick());
         Self { shelf, stream, record, packer, placed: Vec::new() }
     }
 

@@ -125,6 +125,16 @@ impl Transaction<'_> {
 
     /// Appends `records`: JSON objects, each on one line that ends in a line feed.
     pub fn append(&mut self, name: &LogName, records: &[u8], at_ms: i64) -> Result<()> {
+        self.append_to(name, records, at_ms).map(drop)
+    }
+
+    /// Returns the log as it then is.
+    pub(crate) fn append_to(
+        &mut self,
+        name: &LogName,
+        records: &[u8],
+        at_ms: i64,
+    ) -> Result<StoredLog> {
         if !name.kind().has_records() || records.last().is_some_and(|&last| last != b'\n') {
             return Err(Error::invalid(
                 Input::Json,
@@ -142,13 +152,13 @@ impl Transaction<'_> {
                     short if short.len() < MIN_PACKED_BYTES => {
                         Packed(vec![Payload::plain(short.to_vec(), count)])
                     }
-                    long => Packer::default().pack_lines(long, false),
+                    long => self.packer.get_or_insert_with(Packer::quick).pack_lines(long, false),
                 };
                 self.append_data(&mut log, packed)?;
                 (start, count) = (end, 0);
             }
         }
-        Ok(())
+        Ok(log)
     }
 
     /// Puts a log aside under an archive's name, which it returns. Sessions that have it as their

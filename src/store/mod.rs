@@ -91,6 +91,7 @@ pub use repair::Rebuilt;
 pub(crate) use rows::{PackedSession, RowState};
 pub use schema::FORMAT_VERSION;
 pub(crate) use schema::{LogId, Revision, Tombstone};
+pub(crate) use sizes::RowSize;
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;
 pub use trash::{Removal, TrashEntry, TrashId};

@@ -304,7 +304,8 @@ impl Snapshot {
         let unpacked =
             all.filter(|entry| !entry.as_ref().is_ok_and(|(_, block)| !is_unpacked(block)));
         let runs = repack::runs(unpacked.collect::<Result<_>>()?);
-        let saving = |packer: &mut Packer, run: Vec<Placed>| -> Result<_> {
+        let saving = |packer: &mut Option<Packer>, run: Vec<Placed>| -> Result<_> {
+            let packer = packer.get_or_insert_with(Packer::quick);
             let before: u64 = run.iter().map(|(_, block)| block.charged_bytes()).sum();
             let after = repack::join(self, &run, packer)?;
             Ok((run[0].0.log, before.saturating_sub(after.iter().map(repack::stored_bytes).sum())))

@@ -41,7 +41,7 @@ pub(super) fn stored_bytes(Block { key, name, payload, .. }: &Block) -> u64 {
 
 /// `live` is in the order of its keys. One run is in memory at a time.
 pub(super) fn write(view: &Snapshot, live: Vec<Placed>, shelf: &mut Shelf) -> Result<Vec<Move>> {
-    let (mut packer, mut moves) = (Packer::default(), Vec::<Move>::new());
+    let (mut packer, mut moves) = (Packer::quick(), Vec::<Move>::new());
     for mut old in runs(live) {
         let (key, first) = old[0].clone();
         if key.stream == Stream::Data && is_unpacked(&first) {

@@ -1,42 +1,49 @@
 //! How many bytes each row takes.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use super::schema::{RowRecord, SHARED, SHARED_USES};
 use super::table::View;
 use super::{Snapshot, TrashId, bulky, rows, trash};
 use crate::Result;
+use crate::session::LogName;
+
+pub(crate) struct RowSize {
+    pub key: String,
+    pub in_trash: Option<TrashId>,
+    pub transcript: Option<LogName>,
+    pub bytes: u64,
+}
 
 impl Snapshot {
-    /// The stored bytes of each live row and of each in the trash. A value that rows share is
-    /// divided among them.
-    pub(crate) fn row_bytes(&self) -> Result<(HashMap<String, u64>, HashMap<TrashId, u64>)> {
+    /// The live rows by key, and then those in the trash. A value that rows share is divided among them.
+    pub(crate) fn row_sizes(&self) -> Result<Vec<RowSize>> {
         let mut shares = HashMap::new();
-        let mut bytes_of = |key: &str, row: &RowRecord| -> Result<u64> {
-            let mut bytes = (key.len()
-                + postcard::to_stdvec(row).map_err(|cause| self.damaged(cause))?.len())
-                as u64;
+        let mut size_of = |key: String, row: RowRecord, in_trash| -> Result<RowSize> {
+            let counter = postcard::ser_flavors::Size::default();
+            let own = postcard::serialize_with_flavor(&row, counter);
+            let mut bytes = (key.len() + own.map_err(|cause| self.damaged(cause))?) as u64;
             for digest in bulky::digests(&row.bulky) {
-                if let std::collections::hash_map::Entry::Vacant(share) = shares.entry(digest) {
+                if let Entry::Vacant(share) = shares.entry(digest) {
                     let stored = SHARED.require(self, &digest.0)?.bytes.len() as u64;
                     share.insert(stored.div_ceil(SHARED_USES.require(self, &digest.0)?.max(1)));
                 }
                 bytes += shares[&digest];
             }
-            Ok(bytes)
+            Ok(RowSize { key, in_trash, transcript: row.transcript, bytes })
         };
-        let (mut live, mut trashed) = (HashMap::new(), HashMap::new());
+        let mut sizes = Vec::new();
         for found in rows::records(self) {
             let (key, row) = found?;
-            let bytes = bytes_of(&key, &row)?;
-            live.insert(key, bytes);
+            sizes.push(size_of(key, row, None)?);
         }
         for found in trash::records(self) {
             let (id, record) = found?;
             if let Some((key, row)) = record.session {
-                trashed.insert(id, bytes_of(&key, &row)?);
+                sizes.push(size_of(key, row, Some(id))?);
             }
         }
-        Ok((live, trashed))
+        Ok(sizes)
     }
 }

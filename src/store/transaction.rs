@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Snapshot;
+use super::block::Packer;
 use super::changes::Changes;
 use super::checkpointed::Checkpointed;
 use super::database::Database;
@@ -32,11 +33,20 @@ pub struct Transaction<'t> {
     pub(super) shelf: Option<Shelf>,
     /// A database that is being built, and so can take the changes in several steps.
     pub(super) spills_to: Option<Arc<Database>>,
+    pub(super) packer: Option<Packer>,
 }
 
 impl<'t> Transaction<'t> {
     pub(super) fn new(before: Snapshot, head: Option<&'t mut Head>) -> Self {
-        Self { before, changes: Changes::default(), undo: None, head, shelf: None, spills_to: None }
+        Self {
+            before,
+            changes: Changes::default(),
+            undo: None,
+            head,
+            shelf: None,
+            spills_to: None,
+            packer: None,
+        }
     }
 
     /// The store without this transaction's changes.

@@ -138,11 +138,11 @@ pub(super) fn list(call: &Call<'_>) -> Answer {
     // Before the page is read: one that is newer than its states is only read again.
     let states = targets.iter().map(state_of).collect::<Result<Vec<_>>>()?;
     let asked = Digest::of(call.params.raw());
-    let page = match pages.find(asked, &states) {
+    let page = match pages.find(&asked, &states) {
         Some(page) => page,
         None => {
             let page = Arc::new(read_page(config, &targets, &params, now_ms)?);
-            if params.goes_by_rows() {
+            if params.goes_by_rows() && page.is_worth_keeping(&states) {
                 pages.keep(asked, states, &page);
             }
             page

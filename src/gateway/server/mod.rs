@@ -11,6 +11,7 @@ mod list;
 mod maintenance;
 mod methods;
 mod pages;
+mod recent;
 mod rows;
 mod service;
 
@@ -225,7 +226,7 @@ impl Shared {
 
     fn release_when_idle(&self) {
         while self.service.stop.recv_timeout(IDLE) == Err(RecvTimeoutError::Timeout) {
-            self.service.release_if_idle();
+            self.service.ingest.release_if_idle();
         }
     }
 }

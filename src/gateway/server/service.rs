@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_channel::{Receiver, TryRecvError};
 
 use super::ServerOptions;
 use super::fault::Answer;
+use super::history::Histories;
 use super::pages::Pages;
 use crate::openclaw::{Install, Location};
 use crate::ops::ingest::{Event, Ingest, Receipt};
@@ -26,8 +26,8 @@ pub(super) struct Service {
     /// Held from the check that a label is free until it is taken.
     pub labelling: std::sync::Mutex<()>,
     pub pages: Pages,
-    ingest: Ingest,
-    has_ingested: AtomicBool,
+    pub histories: Histories,
+    pub ingest: Ingest,
     options: Options,
     findings: Findings,
 }
@@ -63,9 +63,9 @@ impl Service {
                 findings,
                 own_reach(),
             )?,
-            has_ingested: AtomicBool::new(false),
             labelling: std::sync::Mutex::default(),
             pages: Pages::default(),
+            histories: Histories::default(),
             install: Arc::clone(install),
             options: options.clone(),
             findings: findings.clone(),
@@ -112,15 +112,7 @@ impl Service {
     }
 
     pub fn record(&self, events: impl IntoIterator<Item = Answer<Event>>) -> Vec<Answer<Receipt>> {
-        self.has_ingested.store(true, Relaxed);
         self.ingest.record_checked(events)
-    }
-
-    /// Closes the stores unless something has been recorded since the last call.
-    pub fn release_if_idle(&self) {
-        if !self.has_ingested.swap(false, Relaxed) {
-            self.ingest.release();
-        }
     }
 }
 

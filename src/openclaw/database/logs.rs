@@ -98,6 +98,24 @@ impl AgentDatabase {
         self.confirm().map(|()| logs)
     }
 
+    /// The transcript of this name, if the indexes show that all of it is in the table of events.
+    /// It is only for reading: its version is not the one that [`AgentDatabase::logs`] gives.
+    pub fn find_transcript(&self, name: &LogName) -> Result<Option<DatabaseLog>> {
+        let (id, tables) = (name.session_id_hint(), &self.tables);
+        if self.damage.is_some() || LogName::for_session(id) != *name {
+            return Ok(None);
+        }
+        if let Some(table) = tables.cold.as_ref().map(|cold| &cold.packs.table)
+            && (table.index(&["session_id"]).is_none()
+                || self.sqlite.find(table, "session_id", id)?.is_some())
+        {
+            return Ok(None);
+        }
+        let first = tables.transcripts.keys(&self.sqlite, id.as_bytes(), i64::MIN)?.next();
+        let log = |_| self.transcript_log(id.as_bytes(), &Generation::default());
+        first.transpose()?.map(log).transpose()
+    }
+
     pub(super) fn generations(&self) -> Result<Generations> {
         fn of<'a>(
             all: &'a mut Generations,

@@ -2,6 +2,7 @@
 
 use super::{AgentDatabase, PLACEHOLDER_ROW};
 use crate::Result;
+use crate::openclaw::source::ChooseDetail;
 use crate::openclaw::sqlite::Record;
 use crate::session::key::MAX_KEY_BYTES;
 use crate::session::{Detail, MAX_ROW_BYTES, Row};
@@ -25,7 +26,7 @@ impl AgentDatabase {
     /// Visits the keys that are `wanted`, in no set order.
     pub fn scan_rows(
         &self,
-        detail: Detail,
+        detail: ChooseDetail<'_>,
         wanted: &(dyn Fn(&str) -> bool + Sync),
         mut visit: impl FnMut(Node) -> Result<()>,
     ) -> Result<()> {
@@ -55,10 +56,18 @@ impl AgentDatabase {
         self.confirm()
     }
 
+    /// The row that the table's index has under `key`. `None` too if there is no index.
+    pub fn find_row(&self, key: &str, detail: Detail) -> Result<Option<Node>> {
+        let Some(record) = self.sqlite.find(&self.tables.nodes.table, "session_key", key)? else {
+            return Ok(None);
+        };
+        self.node(&record, &|_, _| detail, &|found| found == key)
+    }
+
     fn node(
         &self,
         record: &Record<'_>,
-        detail: Detail,
+        detail: ChooseDetail<'_>,
         wanted: &dyn Fn(&str) -> bool,
     ) -> Result<Option<Node>> {
         let columns = &self.tables.nodes;
@@ -72,7 +81,10 @@ impl AgentDatabase {
             return Ok(None);
         }
         let fits = key.len() <= MAX_KEY_BYTES && text.len() <= MAX_ROW_BYTES;
-        let row = fits.then(|| Row::parse_as(&text, detail)).flatten().ok_or_else(|| text.into());
+        let row = fits
+            .then(|| Row::parse_as(&text, detail(&key, &text)))
+            .flatten()
+            .ok_or_else(|| text.into());
         Ok(Some(Node {
             key,
             session_id: record.text(columns.session_id)?.unwrap_or_default(),

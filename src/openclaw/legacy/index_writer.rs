@@ -1,5 +1,6 @@
 //! Writes a `sessions.json`, laid out as OpenClaw does.
 
+use std::convert::Infallible;
 use std::io::{self, Write};
 
 use crate::session::Session;
@@ -8,7 +9,10 @@ use crate::session::json::layout;
 /// A row as it stands in an index, from its key's opening quote to its closing brace.
 pub(crate) fn index_member(session: &Session) -> Vec<u8> {
     let mut member = format!("{}: ", serde_json::Value::from(session.key.as_str())).into_bytes();
-    layout::write_indented(session.row.as_bytes(), 1, &mut member);
+    let Ok(()) = layout::write_indented::<Infallible>(session.row.as_bytes(), 1, |part| {
+        member.extend_from_slice(part);
+        Ok(())
+    });
     member
 }
 

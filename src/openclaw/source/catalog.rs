@@ -107,6 +107,14 @@ impl Catalog {
         nearby.find(|(_, place)| is_it(place)).map(|(name, _)| name)
     }
 
+    /// The name of the log that holds what is no usable row.
+    pub fn leftover_name(&self) -> LogName {
+        let name = LogName::for_index_quarantine();
+        // An export of a damaged index has a file of that name, and may be damaged in its turn.
+        let mut names = std::iter::successors(Some(name.clone()), |taken| Some(taken.quarantine()));
+        names.find(|name| !self.places.contains_key(name)).unwrap_or(name)
+    }
+
     pub fn file(&self, name: &LogName) -> Option<&LogFile> {
         match self.places.get(name) {
             Some(Place::File { file, .. }) => Some(file),

@@ -25,14 +25,14 @@ impl Source {
     }
 
     /// What OpenClaw left behind when it was cut short while writing the index.
-    pub(crate) fn unfinished_indexes(&self) -> impl Iterator<Item = Leftover> {
+    pub(crate) fn unfinished_indexes(&self) -> Result<impl Iterator<Item = Leftover>> {
         let index = self.location.index().file_name().unwrap_or_default().to_string_lossy();
-        let files = self.catalog.folder.other_files.iter();
-        files.filter(move |file| is_unfinished_index(&file.path, &index)).map(|file| Leftover {
+        let files = self.catalog()?.folder.other_files.iter();
+        Ok(files.filter(move |file| is_unfinished_index(&file.path, &index)).map(|file| Leftover {
             path: file.path.clone(),
             bytes: file.stamp.size_bytes,
             modified_at_ms: file.stamp.modified_at_ms(),
-        })
+        }))
     }
 }
 

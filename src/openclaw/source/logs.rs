@@ -1,5 +1,6 @@
 //! A source's logs, and whose history each one is.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::Read;
 use std::path::PathBuf;
@@ -7,7 +8,7 @@ use std::path::PathBuf;
 use super::Source;
 use super::catalog::Place;
 use crate::openclaw::Version;
-use crate::openclaw::database::Extent;
+use crate::openclaw::database::{DatabaseLog, Extent};
 use crate::openclaw::legacy::{Index, LogFile};
 use crate::session::{Chunk, Detail, Findings, Json, Log, LogName, Row, lines};
 use crate::{Error, Result};
@@ -94,19 +95,20 @@ impl Source {
         if let Some(logs) = self.logs.get() {
             return Ok(logs);
         }
+        let catalog = self.catalog()?;
         let ids_present: HashSet<&str> =
-            self.catalog.places.keys().map(LogName::session_id_hint).collect();
+            catalog.places.keys().map(LogName::session_id_hint).collect();
         let (claims, borrowed) = self.fold_rows(
             <(Claims, BTreeMap<_, _>)>::default,
             |(claims, borrowed), key, row, in_database| {
-                let (transcript, file) = self.transcript_of(&row, in_database)?.unzip();
+                let (transcript, file) = self.transcript_of(row, in_database)?.unzip();
                 borrowed.extend(transcript.clone().zip(file.flatten()));
-                claims.add(&key, &row, transcript, &ids_present);
+                claims.add(&key, row, transcript, &ids_present);
                 Ok(())
             },
         )?;
         let (others, others_are_whole) =
-            self.claims_of(&self.catalog.folder.other_indexes, &ids_present)?;
+            self.claims_of(&catalog.folder.other_indexes, &ids_present)?;
 
         let of_file = |name: &LogName, own_name: &LogName, file: &LogFile| {
             file.stamp.settle();
@@ -135,18 +137,17 @@ impl Source {
                 is_leftover: false,
                 is_shared: !others_are_whole
                     || others.owner(own_name).is_some()
-                    || !self.catalog.places.contains_key(name),
+                    || !catalog.places.contains_key(name),
                 is_current: claims.current.contains_key(name),
             }
         };
-        let mut logs: Vec<_> = self
-            .catalog
+        let mut logs: Vec<_> = catalog
             .borrowed
             .get_or_init(|| borrowed)
             .iter()
             .map(|(name, file)| of_file(name, name, file))
             .collect();
-        for (name, place) in &self.catalog.places {
+        for (name, place) in &catalog.places {
             logs.push(match place {
                 Place::File { own_name, .. }
                     if claims.owner(own_name).is_none() && others.owner(own_name).is_some() =>
@@ -190,12 +191,27 @@ impl Source {
         Ok(self.logs.get_or_init(|| logs))
     }
 
+    /// The database's log of this name. Until all logs have been listed, its indexes are asked first.
+    pub(super) fn database_log(&self, name: &LogName) -> Result<Option<Cow<'_, DatabaseLog>>> {
+        let Some(database) = self.database() else { return Ok(None) };
+        if self.catalog.get().is_none()
+            && let Some(log) = database.find_transcript(name)?
+        {
+            return Ok(Some(Cow::Owned(log)));
+        }
+        Ok(match self.catalog()?.places.get(name) {
+            Some(Place::Database(log)) => Some(Cow::Borrowed(log)),
+            _ => None,
+        })
+    }
+
     /// What other agents' indexes claim in this folder, and whether all of them could be read.
     fn claims_of(
         &self,
         indexes: &[PathBuf],
         ids_present: &HashSet<&str>,
     ) -> Result<(Claims, bool)> {
+        let catalog = self.catalog()?;
         let (mut claims, mut whole) = (Claims::default(), true);
         for path in indexes {
             let index = Index::open(path, &Findings::default())?;
@@ -204,7 +220,7 @@ impl Source {
                 claims.add(
                     &raw.key,
                     &row,
-                    self.catalog.folder.transcript_of(&row).cloned(),
+                    catalog.folder.transcript_of(&row).cloned(),
                     ids_present,
                 );
                 Ok(())
@@ -212,14 +228,6 @@ impl Source {
             whole &= !index.is_damaged()?;
         }
         Ok((claims, whole))
-    }
-
-    /// The name of the log that holds what is no usable row.
-    pub(super) fn leftover_name(&self) -> LogName {
-        let name = LogName::for_index_quarantine();
-        // An export of a damaged index has a file of that name, and may be damaged in its turn.
-        let mut names = std::iter::successors(Some(name.clone()), |taken| Some(taken.quarantine()));
-        names.find(|name| !self.catalog.places.contains_key(name)).unwrap_or(name)
     }
 
     pub(super) fn leftovers(&self) -> Result<Box<dyn Read + Send + '_>> {
@@ -231,8 +239,9 @@ impl Source {
     }
 
     fn leftover_log(&self) -> Result<Option<SourceLog>> {
+        let catalog = self.catalog()?;
         let (mut stored_bytes, mut checksum) = (0, crc32fast::Hasher::new());
-        for chunk in self.reader(&self.leftover_name())? {
+        for chunk in self.reader(&catalog.leftover_name())? {
             let (Chunk::Data(bytes) | Chunk::Quarantine { bytes, .. }) = chunk?;
             stored_bytes += bytes.len() as u64;
             checksum.update(&bytes);
@@ -240,7 +249,7 @@ impl Source {
         let modified_at_ms =
             self.index.as_ref().and_then(Index::stamp).map_or(0, |stamp| stamp.modified_at_ms());
         let log = Log {
-            name: self.leftover_name(),
+            name: catalog.leftover_name(),
             key: None,
             session_id: None,
             modified_at_ms,
@@ -265,7 +274,7 @@ impl Source {
         if self.repeated(&log.name)?.is_some() {
             return Ok(None);
         }
-        if log.kind().is_conversation() && self.catalog.file(&log.name).is_some() {
+        if log.kind().is_conversation() && self.catalog()?.file(&log.name).is_some() {
             log.session_id =
                 self.header(&log.name).and_then(|header| header.session_id).or(log.session_id);
         }
@@ -274,7 +283,7 @@ impl Source {
 
     /// The log that holds all that `name` holds, if there is one.
     pub(crate) fn repeated(&self, name: &LogName) -> Result<Option<&LogName>> {
-        let Some(Place::File { twin: Some(twin), repeats, .. }) = self.catalog.places.get(name)
+        let Some(Place::File { twin: Some(twin), repeats, .. }) = self.catalog()?.places.get(name)
         else {
             return Ok(None);
         };
@@ -298,10 +307,11 @@ impl Source {
     }
 
     /// The size of each file that is no log of this source, and whether that is because it repeats one.
-    pub(crate) fn other_files(&self) -> impl Iterator<Item = (u64, bool)> {
-        let other = self.catalog.folder.other_files.iter().map(|file| (file, false));
-        let repeats = self.catalog.behind_database.iter().map(|file| (file, true));
-        other.chain(repeats).map(|(file, repeats)| (file.stamp.size_bytes, repeats))
+    pub(crate) fn other_files(&self) -> Result<impl Iterator<Item = (u64, bool)>> {
+        let catalog = self.catalog()?;
+        let other = catalog.folder.other_files.iter().map(|file| (file, false));
+        let repeats = catalog.behind_database.iter().map(|file| (file, true));
+        Ok(other.chain(repeats).map(|(file, repeats)| (file.stamp.size_bytes, repeats)))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod files;
+mod held;
 mod logs;
 mod reader;
 mod rows;
@@ -11,6 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use self::catalog::Catalog;
+pub(crate) use self::held::ChooseDetail;
+use self::held::HeldRow;
 pub(crate) use self::logs::{SourceLog, same_record};
 pub(crate) use self::reader::{LogEnd, LogReader};
 use super::Location;
@@ -31,7 +34,11 @@ pub struct Source {
     /// `None` if this agent's sessions were never in legacy files, or have left them.
     index: Option<Index>,
     database: Option<(PathBuf, AgentDatabase)>,
-    catalog: Catalog,
+    catalog: OnceLock<Result<Catalog>>,
+    /// `Some(None)` if they are too many.
+    held: OnceLock<Option<Vec<HeldRow>>>,
+    /// Whether the first scan holds the rows for the next.
+    holds_rows: bool,
     overlap: OnceLock<rows::Overlap>,
     logs: OnceLock<Vec<SourceLog>>,
     findings: Findings,
@@ -40,13 +47,35 @@ pub struct Source {
 impl Source {
     /// Opens whatever is at `location`, which may be nothing.
     pub fn open(location: &Location, findings: &Findings) -> Result<Self> {
+        Self::open_with(location, findings, |source| source.catalog().map(drop))
+    }
+
+    /// For a reader who may want only a few sessions: a database's logs are listed when they are
+    /// needed. If it `holds_rows`, only the first of several scans reads them.
+    pub(crate) fn open_lazily(
+        location: &Location,
+        findings: &Findings,
+        holds_rows: bool,
+    ) -> Result<Self> {
+        Ok(Self { holds_rows, ..Self::open_with(location, findings, |_| Ok(()))? })
+    }
+
+    fn open_with(
+        location: &Location,
+        findings: &Findings,
+        prepare: fn(&Self) -> Result<()>,
+    ) -> Result<Self> {
         let was_suspected = location.suspicion.is_raised();
-        match Self::open_once(location, findings) {
+        let open = || {
+            let source = Self::open_once(location, findings)?;
+            prepare(&source).map(|()| source)
+        };
+        match open() {
             // It has met damage in the database, which is now salvaged.
             Err(Error::SourceChanged { .. })
                 if location.suspicion.is_raised() && !was_suspected =>
             {
-                Self::open_once(location, findings)
+                open()
             }
             outcome => outcome,
         }
@@ -62,32 +91,37 @@ impl Source {
                 .map(|database| (path, database)),
             None => None,
         };
-        let catalog =
-            Catalog::new(location, database.as_ref().map(|(_, database)| database), findings)?;
-        let lost = database.is_none() && catalog.needs_index();
-        let mut index = index.filter(|index| index.stamp().is_some() || lost);
-        if let Some(index) = &mut index {
-            index.backups.clone_from(&catalog.folder.index_backups);
+        let mut source = Self {
+            location: location.clone(),
+            index: None,
+            database,
+            catalog: OnceLock::new(),
+            held: OnceLock::new(),
+            holds_rows: false,
+            overlap: OnceLock::new(),
+            logs: OnceLock::new(),
+            findings: findings.clone(),
+        };
+        let is_lost = source.database.is_none() && source.catalog()?.needs_index();
+        if let Some(mut index) = index.filter(|index| index.stamp().is_some() || is_lost) {
+            index.backups.clone_from(&source.catalog()?.folder.index_backups);
             if index.stamp().is_none() {
                 let message =
                     "the index is missing; every transcript beside it is kept under its session id";
                 findings.add_damage("index_missing", index.path(), 0, message);
-            } else if let Some((path, _)) = &database {
+            } else if let Some((path, _)) = &source.database {
                 let message = "both legacy files and this database hold sessions; both are read, the newer row of a key \
                                wins, and a transcript that they share is kept once";
                 findings.add(Severity::Info, "both_sources", path, message);
             }
+            source.index = Some(index);
         }
-        let (overlap, logs) = Default::default();
-        Ok(Self {
-            location: location.clone(),
-            index,
-            database,
-            catalog,
-            overlap,
-            logs,
-            findings: findings.clone(),
-        })
+        Ok(source)
+    }
+
+    fn catalog(&self) -> Result<&Catalog> {
+        let list = || Catalog::new(&self.location, self.database(), &self.findings);
+        self.catalog.get_or_init(list).as_ref().map_err(Error::clone)
     }
 
     /// Whether OpenClaw keeps, or has kept, anything here.
@@ -171,6 +205,9 @@ impl Source {
 
 impl Sessions for Source {
     fn scan(&self, detail: Detail, visit: &mut dyn FnMut(Session) -> Result<()>) -> Result<()> {
+        if self.holds_rows && detail == Detail::Brief {
+            self.hold_rows(&|_, _| Detail::Brief)?;
+        }
         self.scan_keys(detail, &|_| true, visit)
     }
 
@@ -179,8 +216,12 @@ impl Sessions for Source {
         keys: &BTreeSet<String>,
         detail: Detail,
     ) -> Result<HashMap<String, Session>> {
-        let mut found = HashMap::new();
-        if !keys.is_empty() {
+        let mut found = self.sessions_by_index(keys, detail)?;
+        // An index that was left out of date by damage can lack a key that its table has.
+        if found.is_empty() && !keys.is_empty() {
+            if self.holds_rows {
+                self.hold_rows(&|_, _| Detail::Brief)?;
+            }
             self.scan_keys(detail, &|key| keys.contains(key), &mut |session| {
                 found.insert(session.key.clone(), session);
                 Ok(())
@@ -190,7 +231,8 @@ impl Sessions for Source {
     }
 
     fn list(&self, query: &Query) -> Result<Page> {
-        let page = self.fold_rows(
+        let page = self.fold_read_rows(
+            &|_, _| Detail::Brief,
             || PageBuilder::new(query),
             |page, key, row, transcript| {
                 self.complete(key, row, transcript).map(|session| page.offer(session))

@@ -4,7 +4,6 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use super::Source;
-use super::catalog::Place;
 use crate::error::IoContext;
 use crate::openclaw::Bookmark;
 use crate::openclaw::database::Events;
@@ -57,13 +56,11 @@ impl Source {
         let text = |input| Lines::File(BufReader::with_capacity(BUFFER_BYTES, input));
         let (mut path, mut label, mut open_file) = (self.path(), String::new(), None);
 
-        let input = if let Some((Place::Database(log), database)) =
-            self.catalog.places.get(name).zip(self.database())
-        {
+        let input = if let Some((log, database)) = self.database_log(name)?.zip(self.database()) {
             label = format!("{name}: ");
             let events = match from {
-                None => Some(database.read(log)?),
-                Some((Bookmark::Database(position), _)) => database.read_after(log, position)?,
+                None => Some(database.read(&log)?),
+                Some((Bookmark::Database(position), _)) => database.read_after(&log, position)?,
                 Some(_) => None,
             };
             events.map(|events| {
@@ -72,13 +69,13 @@ impl Source {
                     from.map_or(0, |(_, offset)| offset),
                 )
             })
-        } else if *name == self.leftover_name() {
+        } else if *name == self.catalog()?.leftover_name() {
             from.is_none().then(|| self.leftovers()).transpose()?.map(Input::Bytes)
         } else {
-            if !self.catalog.places.contains_key(name) {
+            if !self.catalog()?.places.contains_key(name) {
                 self.source_logs()?;
             }
-            let Some(log) = self.catalog.file(name) else { return Ok(None) };
+            let Some(log) = self.catalog()?.file(name) else { return Ok(None) };
             let file = open_file.insert(FileInput::open(log)?);
             path = &log.path;
             match from {

@@ -1,9 +1,9 @@
 //! A source's rows, each with the transcript that it leads to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::Source;
-use super::catalog::{self, Place};
+use super::catalog;
+use super::{ChooseDetail, Source};
 use crate::Result;
 use crate::openclaw::database::Node;
 use crate::openclaw::legacy::{LogFile, first_record, named_file};
@@ -34,13 +34,9 @@ impl Source {
                     Ok(())
                 })
             })?;
-            database.scan_rows(Detail::Brief, &|_| true, |Node { key, row, .. }| {
+            database.scan_rows(&|_, _| Detail::Brief, &|_| true, |Node { key, row, .. }| {
                 match (row, in_index.remove(&key)) {
-                    (Err(text), _) => {
-                        self.report_unusable(&key);
-                        let name = serde_json::Value::from(key).to_string();
-                        overlap.unusable.extend([name.as_bytes(), b":", &text, b"\n"].concat());
-                    }
+                    (Err(text), _) => overlap.unusable.extend(self.report_unusable(&key, &text)),
                     (Ok(row), Some(legacy_ms)) if legacy_ms > row.number("updatedAt") => {
                         overlap.legacy_wins.insert(key);
                     }
@@ -52,43 +48,50 @@ impl Source {
         Ok(self.overlap.get_or_init(|| overlap))
     }
 
-    fn report_unusable(&self, key: &str) {
+    /// Returns it as a member of an index would be written.
+    fn report_unusable(&self, key: &str, text: &[u8]) -> Vec<u8> {
+        let name = serde_json::Value::from(key).to_string();
         let key: String = key.chars().take(200).collect();
         let message = format!(
             "the row of {key} is no JSON object or is past a limit; it is quarantined and its transcripts are kept"
         );
         self.findings.add_damage("row_unusable", self.path(), 0, message);
+        [name.as_bytes(), b":", text, b"\n"].concat()
     }
 
-    /// Visits the rows of the keys that are `wanted`. The transcript is that of a database row.
-    fn each_row(
+    /// Reads the rows of the keys that are `wanted`. The transcript is that of a database row.
+    /// Returns those of a database's rows that cannot be used.
+    fn read_rows(
         &self,
-        detail: Detail,
+        detail: ChooseDetail<'_>,
         wanted: &(dyn Fn(&str) -> bool + Sync),
         visit: &mut dyn FnMut(String, Row, Option<LogName>) -> Result<()>,
-    ) -> Result<()> {
-        let no_overlap = Overlap::default();
+    ) -> Result<Vec<u8>> {
+        let (no_overlap, mut unusable) = (Overlap::default(), Vec::new());
         let overlap = if self.index.is_some() { self.overlap()? } else { &no_overlap };
         if let Some(database) = self.database() {
+            let places = &self.catalog()?.places;
             let wins = |key: &str| wanted(key) && !overlap.legacy_wins.contains(key);
             database.scan_rows(detail, &wins, |Node { key, session_id, row }| {
-                let transcript = Some(LogName::for_session(&session_id))
-                    .filter(|name| self.catalog.places.contains_key(name));
-                let Ok(row) = row else {
-                    self.report_unusable(&key);
-                    return Ok(());
-                };
-                visit(key, row, transcript)
+                let transcript = LogName::for_session(&session_id);
+                match row {
+                    Ok(row) => {
+                        visit(key, row, places.contains_key(&transcript).then_some(transcript))?
+                    }
+                    Err(text) => unusable.extend(self.report_unusable(&key, &text)),
+                }
+                Ok(())
             })?;
         }
-        self.index.iter().try_for_each(|index| {
-            index.rows(&mut |raw| match wanted(&raw.key)
-                && !overlap.database_wins.contains(&raw.key)
-            {
-                true => visit(raw.key.clone(), raw.row(detail), None),
-                false => Ok(()),
-            })
-        })
+        if let Some(index) = &self.index {
+            index.rows(&mut |raw| {
+                if !wanted(&raw.key) || overlap.database_wins.contains(&raw.key) {
+                    return Ok(());
+                }
+                visit(raw.key.clone(), raw.row(detail(&raw.key, raw.text)), None)
+            })?;
+        }
+        Ok(unusable)
     }
 
     pub(crate) fn scan_keys(
@@ -97,30 +100,93 @@ impl Source {
         wanted: &(dyn Fn(&str) -> bool + Sync),
         visit: &mut dyn FnMut(Session) -> Result<()>,
     ) -> Result<()> {
-        self.each_row(detail, wanted, &mut |key, row, transcript| {
-            visit(self.complete(key, row, transcript)?)
+        let mut visit = |key, row, transcript| visit(self.complete(key, row, transcript)?);
+        match self.held_rows().filter(|_| detail == Detail::Brief) {
+            Some(held) => held.iter().filter(|held| wanted(&held.key)).try_for_each(|held| {
+                visit(held.key.clone(), held.brief.clone(), held.transcript.clone())
+            }),
+            None => self.read_rows(&|_, _| detail, wanted, &mut visit).map(drop),
+        }
+    }
+
+    /// Visits each row in the detail that is chosen for it, or was when the rows were held.
+    pub(crate) fn scan_chosen(
+        &self,
+        detail: ChooseDetail<'_>,
+        wanted: &(dyn Fn(&str) -> bool + Sync),
+        visit: &mut dyn FnMut(Session) -> Result<()>,
+    ) -> Result<()> {
+        let mut visit = |key, row, transcript| visit(self.complete(key, row, transcript)?);
+        let Some(held) = self.held_rows() else {
+            return self.read_rows(detail, wanted, &mut visit).map(drop);
+        };
+        held.iter().filter(|held| wanted(&held.key)).try_for_each(|held| {
+            let row = held.whole.as_ref().unwrap_or(&held.brief);
+            visit(held.key.clone(), row.clone(), held.transcript.clone())
         })
     }
 
-    /// Gathers something from each brief row: in one pass over sound legacy files, and afresh in
-    /// a second if a key turns out to be repeated or missing.
+    /// The sessions that a database's own index has under `keys`. None once all logs have been
+    /// listed, after which a scan costs little more.
+    pub(super) fn sessions_by_index(
+        &self,
+        keys: &BTreeSet<String>,
+        detail: Detail,
+    ) -> Result<HashMap<String, Session>> {
+        let mut found = HashMap::new();
+        let Some(database) = self.database().filter(|_| self.catalog.get().is_none()) else {
+            return Ok(found);
+        };
+        for key in keys {
+            if let Some(Node { key, session_id, row: Ok(row) }) = database.find_row(key, detail)? {
+                let transcript = self.database_log(&LogName::for_session(&session_id))?;
+                let session = self.complete(key, row, transcript.map(|log| log.name.clone()))?;
+                found.insert(session.key.clone(), session);
+            }
+        }
+        self.confirm().map(|()| found)
+    }
+
+    /// Gathers something from each brief row.
     pub(super) fn fold_rows<T>(
         &self,
+        start: impl Fn() -> T,
+        add: impl Fn(&mut T, String, &Row, Option<LogName>) -> Result<()>,
+    ) -> Result<T> {
+        let Some(held) = self.held_rows() else {
+            let add = |gathered: &mut T, key, row, transcript| add(gathered, key, &row, transcript);
+            return self.fold_read_rows(&|_, _| Detail::Brief, start, add);
+        };
+        held.iter().try_fold(start(), |mut gathered, held| {
+            add(&mut gathered, held.key.clone(), &held.brief, held.transcript.clone())?;
+            Ok(gathered)
+        })
+    }
+
+    /// One pass over sound legacy files, and afresh a second if a key turns out to be repeated or
+    /// missing.
+    pub(super) fn fold_read_rows<T>(
+        &self,
+        detail: ChooseDetail<'_>,
         start: impl Fn() -> T,
         add: impl Fn(&mut T, String, Row, Option<LogName>) -> Result<()>,
     ) -> Result<T> {
         if let (Some(index), None) = (&self.index, self.database()) {
             let mut gathered = start();
             if index.rows_if_sound(&mut |raw| {
-                add(&mut gathered, raw.key.clone(), raw.row(Detail::Brief), None)
+                add(&mut gathered, raw.key.clone(), raw.row(detail(&raw.key, raw.text)), None)
             })? {
                 return Ok(gathered);
             }
         }
         let mut gathered = start();
-        self.each_row(Detail::Brief, &|_| true, &mut |key, row, transcript| {
+        let unusable = self.read_rows(detail, &|_| true, &mut |key, row, transcript| {
             add(&mut gathered, key, row, transcript)
         })?;
+        if self.index.is_none() {
+            // All that is to be known of a database alone, which saves a pass.
+            self.overlap.get_or_init(|| Overlap { unusable, ..Overlap::default() });
+        }
         Ok(gathered)
     }
 
@@ -153,28 +219,27 @@ impl Source {
         if let Some(name) = in_database {
             return Ok(Some((name, None)));
         }
+        let catalog = self.catalog()?;
         if let Some(name) =
-            self.catalog.folder.transcript_of(row).and_then(|own| self.catalog.name_of_file(own))
+            catalog.folder.transcript_of(row).and_then(|own| catalog.name_of_file(own))
         {
             return Ok(Some((self.repeated(name)?.unwrap_or(name).clone(), None)));
         }
         if let Some((name, path)) = named_file(row).zip(row.text("sessionFile"))
-            && !self.catalog.places.contains_key(&name)
+            && !catalog.places.contains_key(&name)
             && let Some(file) = catalog::in_other_agent(&self.location, &path, &name)?
         {
             return Ok(Some((name, Some(file))));
         }
         let by_id = self.database().and(row.text("sessionId")).map(|id| LogName::for_session(&id));
-        Ok(by_id.filter(|name| self.catalog.places.contains_key(name)).map(|name| (name, None)))
+        Ok(by_id.filter(|name| catalog.places.contains_key(name)).map(|name| (name, None)))
     }
 
     /// `None` too if the log cannot be read, which whoever reads it will report.
     pub(super) fn header(&self, name: &LogName) -> Option<Header> {
-        match self.catalog.places.get(name) {
-            Some(Place::Database(log)) => {
-                Header::of(Json::parse(&self.database()?.read(log).ok()?.next()?.ok()?)?)
-            }
-            _ => header_of_file(self.catalog.file(name)?),
+        match self.database_log(name).ok()? {
+            Some(log) => Header::of(Json::parse(&self.database()?.read(&log).ok()?.next()?.ok()?)?),
+            None => header_of_file(self.catalog().ok()?.file(name)?),
         }
     }
 }

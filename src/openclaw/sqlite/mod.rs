@@ -177,6 +177,22 @@ impl Database {
         Entries::new(&self.pager, index.root_page)
     }
 
+    /// The row that has `text` in a unique `column`. `None` too if that column has no index.
+    pub fn find(&self, table: &Table, column: &str, text: &str) -> Result<Option<Record<'_>>> {
+        let Some(index) = table.index(&[column]) else { return Ok(None) };
+        let [key, rowid] = [0, 1].map(Column::Stored);
+        let order = |entry: &Record<'_>| {
+            entry.bytes(key).map(|found| found.as_deref().cmp(&Some(text.as_bytes())))
+        };
+        match self.entries(index).seek(|entry| Ok(order(entry)?.is_le()))? {
+            Some(entry) if order(&entry)?.is_eq() => {
+                let rowid = entry.integer(rowid)?.ok_or_else(|| entry.damaged())?;
+                self.rows(table).get(rowid).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// Fails with [`Error::SourceChanged`] if what was read so far may not be one snapshot.
     pub fn confirm(&self) -> Result<()> {
         self.pager.confirm()

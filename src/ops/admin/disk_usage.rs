@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::path::PathBuf;
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use serde::Serialize;
 
 use crate::Result;
 use crate::derived::{self, Contents, add_contents};
 use crate::ops::{Target, View};
-use crate::session::{Chunk, Entry, Log, LogKind, records};
-use crate::sync::map_in_order;
+use crate::session::{Chunk, Entry, Log, LogKind, LogName, records};
+use crate::sync::{join, map_in_order};
 
 /// The bytes of one target's sessions.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -83,15 +84,14 @@ impl AddAssign for BytesByContent {
 /// Measures the sessions. Without a store, that means reading every conversation.
 pub fn disk_usage(target: &Target) -> Result<DiskUsage> {
     target.read_indexed(|view| {
-        let mut usage = DiskUsage { path: view.path().to_owned(), ..DiskUsage::default() };
-        for (key, is_trashed, size) in view.backing.row_sizes()? {
-            let bytes = usage.by_session.entry(key).or_default();
-            *if is_trashed { &mut bytes.trash } else { &mut bytes.rows } += size;
-        }
-        let (current, logs) = (view.backing.current_transcripts()?, view.logs()?);
+        let (rows, logs) = join(|| view.backing.row_sizes(), || logs_and_contents(view));
+        let (rows, (logs, by_content)) = (rows?, logs?);
+        let live = rows.iter().filter(|row| row.in_trash.is_none());
+        let current: HashSet<&LogName> = live.filter_map(|row| row.transcript.as_ref()).collect();
+        let mut sizes = HashMap::<Option<&str>, BytesByKind>::with_capacity(rows.len());
         for log in &logs {
-            let bytes = usage.by_session.entry(log.key.clone()).or_default();
-            *match log.kind() {
+            let bytes = sizes.entry(log.key.as_deref()).or_default();
+            *match log.name.kind() {
                 _ if log.trashed => &mut bytes.trash,
                 _ if current.contains(&log.name) => &mut bytes.live,
                 LogKind::Trajectory | LogKind::TrajectoryPointer => &mut bytes.trajectories,
@@ -99,20 +99,32 @@ pub fn disk_usage(target: &Target) -> Result<DiskUsage> {
                 _ => &mut bytes.earlier,
             } += log.stored_bytes;
         }
-        Ok(DiskUsage { by_content: by_content(view)?, ..usage })
+        for row in &rows {
+            let bytes = sizes.entry(Some(&row.key)).or_default();
+            *if row.in_trash.is_some() { &mut bytes.trash } else { &mut bytes.rows } += row.bytes;
+        }
+        // Those of the rows first, since a store has them in order, which saves most of the sorting.
+        let of_rows = rows.iter().filter_map(|row| sizes.remove_entry(&Some(&*row.key)));
+        let all = Vec::from_iter(of_rows).into_iter().chain(sizes);
+        let by_session = all.map(|(key, bytes)| (key.map(str::to_owned), bytes)).collect();
+        Ok(DiskUsage { path: view.path().to_owned(), by_session, by_content })
     })
 }
 
-fn by_content(view: &View) -> Result<BytesByContent> {
+fn logs_and_contents(view: &View) -> Result<(Vec<Log>, BytesByContent)> {
     let (mut sums, mut total, mut stored_total) = (Contents::default(), 0, None);
-    if let Some(snapshot) = view.backing.indexed() {
-        let mut logs = snapshot.stored_logs()?;
-        logs.retain(|log| log.record.name.kind().is_conversation());
-        let unread = snapshot.unread()?.into_iter().map(|(log, first)| (log.id, first));
-        let ends = logs.iter().map(|log| (log.id, log.record.lines)).chain(unread).collect();
-        sums = derived::indexed_contents(snapshot, ends)?;
-        stored_total = Some(logs.iter().map(|log| log.record.plain_bytes).sum());
-    }
+    let logs = match view.backing.indexed() {
+        None => view.logs()?,
+        Some(snapshot) => {
+            let logs = snapshot.stored_logs()?;
+            let conversations = logs.iter().filter(|log| log.record.name.kind().is_conversation());
+            let unread = snapshot.unread()?.into_iter().map(|(log, first)| (log.id, first));
+            let ends = conversations.clone().map(|log| (log.id, log.record.lines)).chain(unread);
+            sums = derived::indexed_contents(snapshot, ends.collect())?;
+            stored_total = Some(conversations.map(|log| log.record.plain_bytes).sum());
+            logs.into_iter().map(Log::from).collect()
+        }
+    };
     let measure = |(): &mut (), (log, first): (Log, u64)| -> Result<_> {
         let (mut sums, mut total) = (Contents::default(), 0);
         for chunk in view.read_from(&log.name, first as usize)? {
@@ -139,5 +151,5 @@ fn by_content(view: &View) -> Result<BytesByContent> {
     )?;
     let [text, tool_results, images] = sums;
     let other = sums.into_iter().fold(stored_total.unwrap_or(total), u64::saturating_sub);
-    Ok(BytesByContent { text, tool_results, images, other })
+    Ok((logs, BytesByContent { text, tool_results, images, other }))
 }

@@ -54,7 +54,10 @@ pub fn footprint(target: &Target) -> Result<Footprint> {
     };
     Ok(Footprint {
         database: bytes_at(&database)?,
-        in_database: retrying(|| mirror.source()?.database_bytes())?,
+        in_database: match database.exists() {
+            true => retrying(|| mirror.lazy_source(false)?.database_bytes())?,
+            false => None,
+        },
         wal: bytes_at(&wal_of(&database))?,
         folder,
         import_archive: location.import_archive().map_or(Ok(0), |dir| bytes_at(&dir))?,
@@ -69,5 +72,12 @@ fn bytes_at(path: &Path) -> Result<u64> {
         return Ok(found.len());
     }
     let entries = std::fs::read_dir(path).at("list", path)?.flatten();
-    entries.filter(|entry| !entry.path().is_symlink()).map(|entry| bytes_at(&entry.path())).sum()
+    let of_entry = |entry: std::fs::DirEntry| {
+        Ok(match entry.metadata().if_present("look at", path)? {
+            Some(found) if found.is_dir() => bytes_at(&entry.path())?,
+            Some(found) if !found.is_symlink() => found.len(),
+            _ => 0,
+        })
+    };
+    entries.map(of_entry).sum()
 }

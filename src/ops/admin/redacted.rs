@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::Result;
-use crate::policy::{Places, redact};
+use crate::policy::{Places, redact, redact_json};
 use crate::session::{Chunk, Chunks, Detail, Json, Log, LogName, Row, Session, Sessions, records};
 
 pub(super) struct Redacted<'s> {
@@ -13,12 +13,13 @@ pub(super) struct Redacted<'s> {
 
 impl Redacted<'_> {
     /// Ids stay, although they can look like a phone number.
-    fn json(&self, json: Json<'_>) -> String {
-        let mut redacted = redact(json.to_value(), self.places);
+    fn object(&self, json: Json<'_>) -> Row {
+        let redacted = Row::from_compact(redact_json(json, self.places), Detail::Whole);
+        let mut redacted = redacted.unwrap_or_default();
         for name in ["id", "parentId", "firstKeptEntryId", "targetId", "sessionId"] {
-            json.text(name).inspect(|id| redacted[name] = id.as_ref().into());
+            json.text(name).inspect(|id| redacted.set(name, id.as_ref()));
         }
-        redacted.to_string()
+        redacted
     }
 }
 
@@ -26,7 +27,7 @@ impl Sessions for Redacted<'_> {
     fn scan(&self, detail: Detail, visit: &mut dyn FnMut(Session) -> Result<()>) -> Result<()> {
         let mut taken = HashSet::new();
         self.sessions.scan(detail, &mut |session| {
-            let row = Row::parse(self.json(Json::scanned(session.row.as_bytes())).as_bytes())?;
+            let row = self.object(session.row.json());
             let mut key =
                 redact(session.key.into(), self.places).as_str().unwrap_or_default().to_owned();
             if !taken.insert(key.clone()) {
@@ -44,9 +45,12 @@ impl Sessions for Redacted<'_> {
     fn read(&self, log: &LogName) -> Result<Chunks<'_>> {
         Ok(Box::new(self.sessions.read(log)?.map(|chunk| {
             let chunk = chunk?;
-            let lines =
-                records(chunk.data().unwrap_or_default()).map(|record| self.json(record) + "\n");
-            Ok(Chunk::Data(String::from_iter(lines).into_bytes()))
+            let mut lines = Vec::new();
+            for record in records(chunk.data().unwrap_or_default()) {
+                lines.extend_from_slice(self.object(record).as_bytes());
+                lines.push(b'\n');
+            }
+            Ok(Chunk::Data(lines))
         })))
     }
 }

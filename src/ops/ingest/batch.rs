@@ -3,12 +3,13 @@
 //! Rows and lines are gathered in memory and written at the end, so a session that gets many events
 //! costs one row and one block.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
 
+use foldhash::HashMap;
 use serde_json::json;
 
-use super::logs::{Trajectory, Transcript};
+use super::logs::{KnownTip, Tips, Trajectory, Transcript};
 use super::people::KnownChats;
 use super::request::{Request, Rules};
 use super::turn::{Line, Turn};
@@ -30,6 +31,8 @@ pub(super) struct Batch<'b, 't> {
     txn: &'b mut Transaction<'t>,
     rules: &'b Rules,
     retention: &'b Retention,
+    tips: &'b Tips,
+    new_tips: Vec<KnownTip>,
     /// Gathered rows included, once the cap has been looked at.
     row_count: Option<u64>,
     rows: BTreeMap<String, Session>,
@@ -39,9 +42,25 @@ pub(super) struct Batch<'b, 't> {
 }
 
 impl<'b, 't> Batch<'b, 't> {
-    pub fn new(txn: &'b mut Transaction<'t>, rules: &'b Rules, retention: &'b Retention) -> Self {
-        let (rows, transcripts, trajectories, answers) = Default::default();
-        Self { txn, rules, retention, row_count: None, rows, transcripts, trajectories, answers }
+    pub fn new(
+        txn: &'b mut Transaction<'t>,
+        rules: &'b Rules,
+        retention: &'b Retention,
+        tips: &'b Tips,
+    ) -> Self {
+        let (new_tips, rows, transcripts, trajectories, answers) = Default::default();
+        Self {
+            txn,
+            rules,
+            retention,
+            tips,
+            new_tips,
+            row_count: None,
+            rows,
+            transcripts,
+            trajectories,
+            answers,
+        }
     }
 
     /// The inner error refuses this event alone. After an outer one the batch must be dropped.
@@ -224,7 +243,9 @@ impl<'b, 't> Batch<'b, 't> {
         };
         let transcript = match self.transcripts.entry(name.clone()) {
             Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(place) => place.insert(Transcript::open(self.txn, &name, header)?),
+            Entry::Vacant(place) => {
+                place.insert(Transcript::open(self.txn, &name, self.tips, header)?)
+            }
         };
         for line in lines.drain(..) {
             match line {
@@ -249,21 +270,23 @@ impl<'b, 't> Batch<'b, 't> {
         Ok(())
     }
 
+    /// Returns the tips that hold once the transaction has committed.
+    pub fn finish(mut self) -> Result<Vec<KnownTip>> {
+        self.flush().map(|()| self.new_tips)
+    }
+
     /// Hands everything that has been gathered to the transaction.
-    pub fn flush(&mut self) -> Result<()> {
-        for (name, Transcript { lines, events, modified_at_ms, .. }) in
+    fn flush(&mut self) -> Result<()> {
+        for (name, Transcript { tip, lines, events, modified_at_ms }) in
             std::mem::take(&mut self.transcripts)
         {
-            self.txn.append(&name, &lines, modified_at_ms)?;
-            if !events.is_empty()
-                && let Some(log) = self.txn.log_named(&name)?
-            {
-                let receipts = events.iter().filter_map(|event| self.answers.remove_entry(event));
-                self.txn.remember_events(
-                    &log,
-                    receipts.map(|(event, receipt)| (event, receipt.into_stored(&log))),
-                )?;
-            }
+            let log = self.txn.append_to(&name, &lines, modified_at_ms)?;
+            let receipts = events.iter().filter_map(|event| self.answers.remove_entry(event));
+            self.txn.remember_events(
+                &log,
+                receipts.map(|(event, receipt)| (event, receipt.into_stored(&log))),
+            )?;
+            self.new_tips.push((log.id, (log.record.lines, tip)));
         }
         for (name, Trajectory { lines, modified_at_ms, .. }) in
             std::mem::take(&mut self.trajectories)

@@ -1,14 +1,51 @@
 //! Adds lines to a transcript or a trajectory. Only the end of a log is ever read.
 
+use std::sync::Mutex;
+
+use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::session::{Json, LogName, Row, Tip, clock, widening_windows};
-use crate::store::{EventKey, Transaction};
+use crate::session::{Json, LogName, Row, Tip, clock, json, widening_windows};
+use crate::store::{EventKey, LogId, StoredLog, Transaction};
+use crate::sync::locked;
+
+const MAX_TIPS: usize = 4096;
+
+/// A log, its number of lines, and the tip after those.
+pub(super) type KnownTip = (LogId, (u64, Tip));
+
+/// The tips of the transcripts that were written last, which saves reading a block for each event.
+#[derive(Default)]
+pub(super) struct Tips(Mutex<HashMap<LogId, (u64, Tip)>>);
+
+impl Tips {
+    /// `None` too if another writer has added to the log.
+    fn of(&self, log: &StoredLog) -> Option<Tip> {
+        let tips = locked(&self.0);
+        tips.get(&log.id)
+            .filter(|(lines, _)| *lines == log.record.lines)
+            .map(|(_, tip)| tip.clone())
+    }
+
+    /// Only for lines that have been committed: others may yet take their numbers.
+    pub fn keep(&self, known: Vec<KnownTip>) {
+        let mut tips = locked(&self.0);
+        if tips.len() >= MAX_TIPS {
+            tips.clear();
+        }
+        tips.extend(known);
+    }
+
+    /// A scrub or a repair can change the lines of a store that has been closed.
+    pub fn forget(&self) {
+        locked(&self.0).clear();
+    }
+}
 
 /// The lines that a batch adds to one transcript, and the ids of their events.
 pub(super) struct Transcript {
-    tip: Tip,
+    pub tip: Tip,
     pub lines: Vec<u8>,
     pub events: Vec<EventKey>,
     pub modified_at_ms: i64,
@@ -16,33 +53,46 @@ pub(super) struct Transcript {
 
 impl Transcript {
     /// `header` is asked for the first line if the log has none.
-    pub fn open(txn: &Transaction<'_>, name: &LogName, header: impl Fn() -> Value) -> Result<Self> {
-        let count = txn.log_named(name)?.map_or(0, |log| log.record.lines as usize);
+    pub fn open(
+        txn: &Transaction<'_>,
+        name: &LogName,
+        tips: &Tips,
+        header: impl Fn() -> Value,
+    ) -> Result<Self> {
+        let log = txn.log_named(name)?;
+        let count = log.as_ref().map_or(0, |log| log.record.lines as usize);
         let lines = if count == 0 { format!("{}\n", header()).into_bytes() } else { Vec::new() };
-        let mut tip = None;
-        for first in widening_windows(count, 1) {
+        let mut tip = log.and_then(|log| tips.of(&log));
+        let mut windows = widening_windows(count, 1);
+        while tip.is_none()
+            && let Some(first) = windows.next()
+        {
             let last = txn.last_records(name, count - first)?;
             tip = last.iter().rev().find_map(|record| Tip::after(Json::scanned(record)));
-            if tip.is_some() {
-                break;
-            }
         }
         Ok(Self { tip: tip.unwrap_or(Tip::Root), lines, events: Vec::new(), modified_at_ms: 0 })
     }
 
     pub fn add(&mut self, kind: &str, id: String, members: &Row, at_ms: i64) {
-        let parent = match &self.tip {
-            Tip::Root => r#""parentId":null,"#.to_owned(),
-            Tip::Entry(parent) => format!(r#""parentId":{},"#, Value::from(parent.as_str())),
-            Tip::Unnamed => String::new(),
+        let (time, members) = (clock::to_iso(at_ms), &members.as_bytes()[1..]);
+        let lines = &mut self.lines;
+        lines.reserve(members.len() + 256);
+        let write = |lines: &mut Vec<u8>, parts: &[&str]| {
+            parts.iter().for_each(|part| lines.extend_from_slice(part.as_bytes()))
         };
-        let start = format!(
-            r#"{{"type":"{kind}","id":"{id}",{parent}"timestamp":"{}","#,
-            clock::to_iso(at_ms)
-        );
-        for part in [start.as_bytes(), &members.as_bytes()[1..], b"\n"] {
-            self.lines.extend_from_slice(part);
+        write(lines, &[r#"{"type":""#, kind, r#"","id":""#, &id, r#"","#]);
+        match &self.tip {
+            Tip::Root => write(lines, &[r#""parentId":null,"#]),
+            Tip::Entry(parent) => {
+                write(lines, &[r#""parentId":"#]);
+                json::write_value(parent, lines);
+                lines.push(b',');
+            }
+            Tip::Unnamed => {}
         }
+        write(lines, &[r#""timestamp":""#, &time, r#"","#]);
+        lines.extend_from_slice(members);
+        lines.push(b'\n');
         self.tip = Tip::Entry(id);
         self.modified_at_ms = self.modified_at_ms.max(at_ms);
     }

@@ -66,6 +66,7 @@ mod stores;
 mod turn;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use self::event::{Address, Body, Content, Event, Message, Reply, Usage};
 pub use self::patch::Patch;
@@ -91,6 +92,7 @@ pub struct Ingest {
     findings: Findings,
     reach: Reach,
     stores: Stores,
+    has_recorded: AtomicBool,
 }
 
 /// The requests that go to one store, and the place of each among the answers.
@@ -145,6 +147,7 @@ impl Ingest {
             findings: findings.clone(),
             reach,
             stores: Stores::new(),
+            has_recorded: AtomicBool::new(true),
         };
         for target in if is_one { Vec::new() } else { select(&Selection::Configured)? } {
             if target.store()?.is_some() {
@@ -176,6 +179,7 @@ impl Ingest {
         &self,
         events: impl IntoIterator<Item = Result<Event, E>>,
     ) -> Vec<Result<Receipt, E>> {
+        self.has_recorded.store(true, Relaxed);
         let (mut answers, mut shares) = (Vec::new(), Vec::<Share>::new());
         for event in events {
             let prepared = event.and_then(|event| {
@@ -210,12 +214,20 @@ impl Ingest {
             answers.push(answer);
         }
         self.commit(shares, &mut answers);
+        self.has_recorded.store(true, Relaxed);
         answers
     }
 
     /// Closes the stores until the next event. A purge waits for every process to do so.
     pub fn release(&self) {
         self.stores.close_all();
+    }
+
+    /// For a timer: [releases](Ingest::release) the stores unless an event has come since the last call.
+    pub fn release_if_idle(&self) {
+        if !self.has_recorded.swap(false, Relaxed) {
+            self.release();
+        }
     }
 
     fn commit<E: From<Error>>(&self, mut shares: Vec<Share>, answers: &mut [Result<Receipt, E>]) {

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use super::Receipt;
 use super::batch::Batch;
+use super::logs::Tips;
 use super::request::{Request, Rules};
 use crate::ops::removal::plan::retention_for;
 use crate::ops::{Target, owned_store, ownership, removal};
 use crate::policy::Retention;
-use crate::store::{Store, Transaction};
+use crate::store::{Pending, Store, Transaction};
 use crate::sync::locked;
 use crate::{Result, platform};
 
@@ -22,6 +23,7 @@ type Receipts = Vec<Result<Receipt>>;
 pub(super) struct Agent {
     target: Target,
     retention: Retention,
+    tips: Tips,
 }
 
 fn keys_of(requests: &[Request]) -> Vec<&str> {
@@ -45,12 +47,12 @@ impl Agent {
     ) -> Result<impl FnOnce() -> Result<Receipts> + use<>> {
         let (rules, requests) = (Arc::clone(rules), Arc::new(requests));
         let write = {
-            let (requests, retention) = (Arc::clone(&requests), self.retention.clone());
+            let (requests, agent) = (Arc::clone(&requests), Arc::clone(&self));
             move |txn: &mut Transaction<'_>| {
-                let mut batch = Batch::new(txn, &rules, &retention);
-                let receipts =
+                let mut batch = Batch::new(txn, &rules, &agent.retention, &agent.tips);
+                let receipts: Receipts =
                     requests.iter().map(|request| batch.add(request)).collect::<Result<_>>()?;
-                batch.flush().map(|()| receipts)
+                batch.finish().map(|tips| (receipts, tips))
             }
         };
         let write_if_owned = {
@@ -64,12 +66,20 @@ impl Agent {
         };
         let pending = (!is_alone).then(|| store.submit(write_if_owned.clone())).transpose()?;
         Ok(move || {
-            match pending.map_or_else(|| store.write(write_if_owned), |pending| pending.wait())? {
-                Some(receipts) => Ok(receipts),
+            let written = pending.map_or_else(|| store.write(write_if_owned), Pending::wait)?;
+            let (receipts, tips) = match written {
+                Some(written) => written,
                 // Finding out can take a catch-up, which is no work for a transaction.
-                None => self.confirm(&requests).and_then(|()| store.write(write)),
-            }
+                None => self.confirm(&requests).and_then(|()| store.write(write))?,
+            };
+            self.tips.keep(tips);
+            Ok(receipts)
         })
+    }
+
+    fn release(&self) {
+        self.target.release();
+        self.tips.forget();
     }
 }
 
@@ -104,7 +114,8 @@ impl Stores {
                     // A bad setting is reported before anything is created.
                     retention_for(&target, None)?;
                     owned_store(&target)?;
-                    Arc::new(Agent { retention: removal::retention(&target)?, target })
+                    let retention = removal::retention(&target)?;
+                    Arc::new(Agent { retention, target, tips: Tips::default() })
                 }
             };
         self.opened(&agent)?;
@@ -117,7 +128,7 @@ impl Stores {
         let mut open = locked(&self.open);
         open.retain(|other| !Arc::ptr_eq(other, agent));
         if open.len() >= self.max_open {
-            open.pop_front().inspect(|oldest| oldest.target.release());
+            open.pop_front().inspect(|oldest| oldest.release());
         }
         open.push_back(Arc::clone(agent));
         agent.target.create_store()
@@ -125,7 +136,7 @@ impl Stores {
 
     pub fn close_all(&self) {
         let mut agents = locked(&self.by_agent);
-        locked(&self.open).drain(..).for_each(|agent| agent.target.release());
+        locked(&self.open).drain(..).for_each(|agent| agent.release());
         agents.clear();
     }
 }

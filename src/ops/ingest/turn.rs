@@ -186,8 +186,8 @@ impl<'r> Turn<'r> {
         } else if let Some(name) = message.sender_name.as_ref().filter(|_| !message.automatic) {
             said.set("__openclaw", json!({"senderName": name}));
         }
-        message.metadata.iter().for_each(|metadata| said.push_row("metadata", metadata));
-        said.set_json("content", content.json());
+        message.metadata.iter().for_each(|metadata| said.push_compact("metadata", metadata.json()));
+        said.push_compact("content", content.json());
         self.add_message(&said);
     }
 
@@ -230,7 +230,7 @@ impl<'r> Turn<'r> {
 
     fn add_message(&mut self, message: &Row) {
         let (mut members, id) = (Row::default(), lifecycle::new_id());
-        members.push_row("message", message);
+        members.push_compact("message", message.json());
         self.receipt.entry_id = Some(id.clone());
         self.lines.push(Line::Entry { kind: "message", id, members });
     }

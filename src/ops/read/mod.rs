@@ -20,5 +20,7 @@ pub use recall::Recall;
 pub use resolve::{guess, resolve, resolve_each};
 pub use search::{Case, Hit, Hits, Pattern, Search};
 pub use show::{Conversation, Extent, conversation};
+#[cfg(feature = "gateway")]
+pub(crate) use show::{end_of_branch, for_each_at};
 pub use spending::{By, Spending, Spent, Totals};
 pub use tail::{Activity, Tail};

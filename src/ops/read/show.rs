@@ -82,7 +82,7 @@ pub fn conversation(target: &Target, subject: &Subject, extent: Extent) -> Resul
 }
 
 /// Visits the records at `positions`, which ascend.
-pub(super) fn for_each_at(
+pub(crate) fn for_each_at(
     sessions: &dyn Sessions,
     log: &LogName,
     positions: &[usize],
@@ -111,7 +111,7 @@ fn positions(sessions: &dyn Sessions, log: &LogName, extent: Extent) -> Result<V
 }
 
 /// Reads ever more of the log's end, until that settles which the last messages are.
-fn end_of_branch(
+pub(crate) fn end_of_branch(
     sessions: &dyn Sessions,
     log: &LogName,
     last: Option<usize>,

@@ -45,7 +45,12 @@ pub(super) fn of_store(
     }
     let mut trashed_row_bytes = HashMap::new();
     if retention.budget.is_some() {
-        (holdings.row_bytes, trashed_row_bytes) = snapshot.row_bytes()?;
+        for row in snapshot.row_sizes()? {
+            match row.in_trash {
+                Some(id) => trashed_row_bytes.insert(id, row.bytes),
+                None => holdings.row_bytes.insert(row.key, row.bytes),
+            };
+        }
     }
     for entry in snapshot.trash()? {
         // A log that two entries hold counts for the first.
@@ -68,7 +73,7 @@ pub(super) fn of_source(
     let mut archive_bytes = HashMap::new();
     if source.format() == SourceFormat::Legacy {
         holdings.layout = Layout::Folder;
-        holdings.leftovers = source.unfinished_indexes().collect();
+        holdings.leftovers = source.unfinished_indexes()?.collect();
         for found in source.source_logs()? {
             if of_entries.contains(&found.log.name) && !found.is_current {
                 archive_bytes.insert(&found.log.name, found.log.stored_bytes);
@@ -89,7 +94,7 @@ pub(super) fn of_source(
     }
     if retention.budget.is_some() && holdings.layout == Layout::Folder {
         holdings.other_bytes =
-            EMPTY_INDEX_BYTES + source.other_files().map(|(bytes, _)| bytes).sum::<u64>();
+            EMPTY_INDEX_BYTES + source.other_files()?.map(|(bytes, _)| bytes).sum::<u64>();
         source.scan(Detail::Whole, &mut |session| {
             let bytes = bytes_in_index(&session);
             holdings.row_bytes.insert(session.key, bytes);

@@ -6,11 +6,13 @@ mod text;
 
 use std::path::Path;
 
-use serde_json::{Map, Value};
+use foldhash::HashSet;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::session::Json;
-use crate::session::json::layout;
+use crate::session::json::{MAX_VALUE_DEPTH, layout, write_list, write_name, write_value};
 
 const REDACTED: &str = "<redacted>";
 
@@ -58,21 +60,14 @@ impl Places {
 /// assert_eq!(redact(said, &Places::default()), shared);
 /// ```
 pub fn redact(value: Value, places: &Places) -> Value {
-    match value {
-        Value::String(text) => text::redact(text, places).into(),
-        Value::Array(items) => {
-            // As in `["--token", "X"]`, or a header as a pair.
-            let mut follows_secret_name = false;
-            let redact_item = |item: Value| {
-                let is_secret = follows_secret_name && (item.is_string() || item.is_number());
-                follows_secret_name = item.as_str().is_some_and(announces_secret);
-                if is_secret { REDACTED.into() } else { redact(item, places) }
-            };
-            items.into_iter().map(redact_item).collect()
-        }
-        Value::Object(members) => redact_members(members, places, false).into(),
-        other => other,
-    }
+    Json::scanned(&redact_json(Json::scanned(value.to_string().as_bytes()), places)).to_value()
+}
+
+/// Like [`redact`] of [`Json::to_value`], from text to text. It needs little more memory than that.
+pub fn redact_json(json: Json<'_>, places: &Places) -> Vec<u8> {
+    let mut out = Vec::with_capacity(json.raw().len());
+    Redaction { places, levels: MAX_VALUE_DEPTH }.write(json, &mut out);
+    out
 }
 
 /// The keys, tokens and passwords in a record: each word that is taken for a secret, and has eight
@@ -100,51 +95,122 @@ pub(crate) fn credentials_in(record: Json<'_>) -> impl Iterator<Item = String> {
     std::iter::from_fn(of_next).flatten()
 }
 
-/// Where `are_properties`, the members describe a tool's parameters and hold no values.
-fn redact_members(
-    mut members: Map<String, Value>,
-    places: &Places,
-    are_properties: bool,
-) -> Map<String, Value> {
-    let media = take_media(&mut members);
-    let pair_name =
-        ["name", "key", "Name", "Key"].into_iter().filter_map(|name| members.get(name)?.as_str());
-    let is_secret_pair = pair_name.map(class_of).any(|class| class >= Class::Sensitive);
-    let mut kept = Map::new();
-    for (name, value) in members {
-        let value = match (class_of(&name), value) {
-            (Class::Sensitive | Class::Secret, Value::Object(mut schema))
-                if are_properties && schema.contains_key("type") =>
-            {
-                schema.retain(|name, _| matches!(&**name, "type" | "title" | "description"));
-                redact(schema.into(), places)
-            }
-            (Class::Secret, _) => continue,
-            (_, value @ (Value::Null | Value::Bool(_))) => value,
-            (Class::Sensitive, _) | (Class::SensitiveText, Value::String(_)) => REDACTED.into(),
-            _ if is_secret_pair && name.eq_ignore_ascii_case("value") => REDACTED.into(),
-            (_, Value::Object(inner)) => redact_members(inner, places, name == "properties").into(),
-            (_, value) => redact(value, places),
-        };
-        let mut name = text::redact(name, places);
-        if kept.contains_key(&name) {
-            name = format!("{name} ({})", kept.len() + 1);
-        }
-        kept.insert(name, value);
-    }
-    kept.extend(media.into_iter().flatten().map(|(name, value)| (name.to_owned(), value)));
-    kept
+#[derive(Clone, Copy)]
+struct Redaction<'p> {
+    places: &'p Places,
+    /// How much deeper values may be nested.
+    levels: usize,
 }
 
-/// Blanks an image or another attachment, and returns members that describe it.
-fn take_media(block: &mut Map<String, Value>) -> Option<[(&'static str, Value); 2]> {
-    let is_media = block.get("type").is_some_and(|kind| kind == "image" || kind == "base64")
-        || ["mimeType", "mime_type", "media_type"].iter().any(|name| block.contains_key(*name));
-    let Value::String(data) = block.get_mut("data").filter(|_| is_media)? else { return None };
-    let data = std::mem::replace(data, REDACTED.to_owned());
+/// What the members of an object are.
+#[derive(Clone, Copy, PartialEq)]
+enum Members {
+    Values,
+    /// They describe a tool's parameters.
+    Properties,
+    /// They describe a parameter that is a secret, and can hold its default.
+    OfSecretProperty,
+}
+
+impl Redaction<'_> {
+    fn write(self, json: Json<'_>, out: &mut Vec<u8>) {
+        match json.raw().first() {
+            Some(b'"') => {
+                let text = json.as_str().unwrap_or_default().into_owned();
+                write_value(&text::redact(text, self.places), out)
+            }
+            Some(b'{') => self.write_object(json, Members::Values, out),
+            Some(b'[') if self.levels > 0 => {
+                // As in `["--token", "X"]`, or a header as a pair.
+                let mut follows_secret_name = false;
+                write_list(b"[]", json.items(), out, |item, out| {
+                    if follows_secret_name && (item.is_string() || item.as_f64().is_some()) {
+                        write_value(REDACTED, out)
+                    } else {
+                        self.inside().write(item, out)
+                    }
+                    follows_secret_name = item.as_str().is_some_and(|item| announces_secret(&item));
+                });
+            }
+            _ => json.write_strict(0, out),
+        }
+    }
+
+    fn inside(self) -> Self {
+        Self { levels: self.levels - 1, ..self }
+    }
+
+    fn write_object(self, object: Json<'_>, members: Members, out: &mut Vec<u8>) {
+        if self.levels == 0 {
+            return object.write_strict(0, out);
+        }
+        let (mut is_media, mut is_secret_pair, mut data) = (false, false, None);
+        for (name, value) in object.members() {
+            match &*name {
+                "type" => is_media |= value.is_str("image") || value.is_str("base64"),
+                "mimeType" | "mime_type" | "media_type" => is_media = true,
+                "data" if value.is_string() => data = Some(value),
+                "name" | "key" | "Name" | "Key" => {
+                    is_secret_pair |=
+                        value.as_str().is_some_and(|name| class_of(&name) >= Class::Sensitive)
+                }
+                _ => {}
+            }
+        }
+        let media = data.filter(|_| is_media).and_then(describe_media);
+        let is_kept = |name: &str| match members {
+            Members::OfSecretProperty => matches!(name, "type" | "title" | "description"),
+            _ => media.is_none() || !matches!(name, "bytes" | "sha256"),
+        };
+        let described = media.as_ref().filter(|_| members != Members::OfSecretProperty);
+        let described = described.into_iter().flat_map(|text| Json::scanned(text).members());
+        let all = object.members().filter(|(name, _)| is_kept(name)).map(|member| (member, true));
+        let mut names = HashSet::default();
+        write_list(
+            b"{}",
+            all.chain(described.map(|member| (member, false))),
+            out,
+            |member, out| {
+                let ((name, value), is_given) = member;
+                let class = class_of(&name);
+                let is_schema = members == Members::Properties
+                    && class >= Class::Sensitive
+                    && value.get("type").is_some();
+                if class == Class::Secret && !is_schema {
+                    return;
+                }
+                let mut shown = text::redact(name.to_string(), self.places);
+                if !names.insert(xxh3_64(shown.as_bytes())) {
+                    shown = format!("{shown} ({})", names.len() + 1);
+                    names.insert(xxh3_64(shown.as_bytes()));
+                }
+                write_name(&shown, out);
+                let is_hidden = class == Class::Sensitive
+                    || (value.is_string()
+                        && (class == Class::SensitiveText || (is_media && name == "data")))
+                    || (is_secret_pair && name.eq_ignore_ascii_case("value"));
+                if is_schema {
+                    self.inside().write_object(value, Members::OfSecretProperty, out)
+                } else if !is_given || value.is_null() || value.as_bool().is_some() {
+                    out.extend_from_slice(value.raw())
+                } else if is_hidden {
+                    write_value(REDACTED, out)
+                } else if value.is_object() && name == "properties" {
+                    self.inside().write_object(value, Members::Properties, out)
+                } else {
+                    self.inside().write(value, out)
+                }
+            },
+        );
+    }
+}
+
+/// The members that stand for the base64 of an image or another attachment.
+fn describe_media(data: Json<'_>) -> Option<Vec<u8>> {
+    let data = data.as_str()?;
     let bytes = data_encoding::BASE64_NOPAD.decode(data.trim_end_matches('=').as_bytes()).ok()?;
     let sha256 = data_encoding::HEXLOWER.encode(&Sha256::digest(&bytes));
-    Some([("bytes", bytes.len().into()), ("sha256", sha256.into())])
+    Some(json!({"bytes": bytes.len(), "sha256": sha256}).to_string().into_bytes())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -45,30 +45,34 @@ pub(crate) fn write_compact(text: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Appends `text` indented by two, as JavaScript does, for a value that stands `depth` deep.
-pub(crate) fn write_indented(text: &[u8], mut depth: usize, out: &mut Vec<u8>) {
-    let new_line = |out: &mut Vec<u8>, depth: usize| {
-        out.push(b'\n');
-        out.resize(out.len() + 2 * depth.min(MAX_INDENT_LEVELS), b' ');
-    };
+/// Writes `text` indented by two, as JavaScript does, for a value that stands `depth` deep.
+pub(crate) fn write_indented<E>(
+    text: &[u8],
+    mut depth: usize,
+    mut write: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut new_line = [b' '; 1 + 2 * MAX_INDENT_LEVELS];
+    new_line[0] = b'\n';
+    let new_line = |depth: usize| &new_line[..=2 * depth.min(MAX_INDENT_LEVELS)];
     let mut tokens = tokens(text).peekable();
     while let Some(token) = tokens.next() {
         if matches!(token, b"}" | b"]") {
             depth = depth.saturating_sub(1);
-            new_line(out, depth);
+            write(new_line(depth))?;
         }
-        out.extend_from_slice(token);
+        write(token)?;
         match token {
             b"{" | b"[" => match tokens.next_if(|next| matches!(*next, b"}" | b"]")) {
-                Some(closer) => out.extend_from_slice(closer),
+                Some(closer) => write(closer)?,
                 None => {
                     depth += 1;
-                    new_line(out, depth);
+                    write(new_line(depth))?;
                 }
             },
-            b"," => new_line(out, depth),
-            b":" => out.push(b' '),
+            b"," => write(new_line(depth))?,
+            b":" => write(b" ")?,
             _ => {}
         }
     }
+    Ok(())
 }

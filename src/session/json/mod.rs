@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 /// [`Json::to_value`] goes no deeper, since `Value` is built, printed and dropped recursively.
-const MAX_VALUE_DEPTH: usize = 100;
+pub(crate) const MAX_VALUE_DEPTH: usize = 100;
 
 /// The text of one valid JSON value.
 ///
@@ -175,6 +175,29 @@ impl<'a> Json<'a> {
         self.to_value_within(MAX_VALUE_DEPTH)
     }
 
+    /// The text of [`Json::to_value`], which any parser accepts. Building that value would take
+    /// up to forty times the memory.
+    pub fn to_strict(self) -> Vec<u8> {
+        let mut text = Vec::with_capacity(self.0.len());
+        self.write_strict(MAX_VALUE_DEPTH, &mut text);
+        text
+    }
+
+    pub(crate) fn write_strict(self, levels: usize, out: &mut Vec<u8>) {
+        match self.0.first() {
+            Some(b'{') if levels > 0 => {
+                write_list(b"{}", self.members(), out, |(name, value), out| {
+                    write_name(&name, out);
+                    value.write_strict(levels - 1, out);
+                })
+            }
+            Some(b'[') if levels > 0 => {
+                write_list(b"[]", self.items(), out, |item, out| item.write_strict(levels - 1, out))
+            }
+            _ => write_value(&self.to_value_within(0), out),
+        }
+    }
+
     fn to_value_within(self, levels: usize) -> Value {
         match self.0.first() {
             Some(b'{' | b'[') if levels == 0 => Value::Null,
@@ -187,6 +210,34 @@ impl<'a> Json<'a> {
             _ => serde_json::from_slice(self.0).unwrap_or(Value::Null),
         }
     }
+}
+
+/// Appends an object or an array. An element for which `write` appends nothing is left out.
+pub(crate) fn write_list<T>(
+    &[opener, closer]: &[u8; 2],
+    elements: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(T, &mut Vec<u8>),
+) {
+    out.push(opener);
+    for element in elements {
+        let start = out.len();
+        write(element, out);
+        out.extend((out.len() > start).then_some(b','));
+    }
+    out.pop_if(|last| *last == b',');
+    out.push(closer);
+}
+
+/// Appends the start of a member.
+pub(crate) fn write_name(name: &str, out: &mut Vec<u8>) {
+    write_value(name, out);
+    out.push(b':');
+}
+
+pub(crate) fn write_value(value: &(impl serde::Serialize + ?Sized), out: &mut Vec<u8>) {
+    // Only text and JSON values come here, and a vector is never full.
+    _ = serde_json::to_writer(out, value);
 }
 
 fn unescape(mut body: &str) -> String {
@@ -272,7 +323,8 @@ mod tests {
         let value = Json::parse(SAMPLE.as_bytes()).unwrap().to_value();
         let compact = serde_json::to_vec(&value).unwrap();
         let (mut indented, mut again) = (Vec::new(), Vec::new());
-        layout::write_indented(&compact, 0, &mut indented);
+        layout::write_indented(&compact, 0, |part| std::io::Write::write_all(&mut indented, part))
+            .unwrap();
         layout::write_compact(&indented, &mut again);
         assert_eq!(indented, serde_json::to_vec_pretty(&value).unwrap());
         assert_eq!(again, compact);

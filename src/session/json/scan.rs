@@ -136,12 +136,14 @@ pub(super) fn string_end(text: &[u8], at: usize) -> Scan<usize> {
     }
 }
 
-/// Eight bytes at a time. Most strings are so short that a call to `memchr` costs more.
+/// Eight bytes at a time at first. Most strings are so short that a call to `memchr` costs more.
 #[inline]
 fn next_quote_or_backslash(text: &[u8], mut at: usize) -> Scan<usize> {
+    const SHORT_STRING_BYTES: usize = 48;
     const ONES: u64 = u64::from_le_bytes([0x01; 8]);
     let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
-    while let Some(word) = text.get(at..).and_then(|rest| rest.first_chunk::<8>()) {
+    for _ in 0..SHORT_STRING_BYTES / 8 {
+        let Some(word) = text.get(at..).and_then(|rest| rest.first_chunk::<8>()) else { break };
         let word = u64::from_le_bytes(*word);
         let hits = zero_bytes(word ^ (ONES * u64::from(b'"')))
             | zero_bytes(word ^ (ONES * u64::from(b'\\')));
@@ -150,10 +152,8 @@ fn next_quote_or_backslash(text: &[u8], mut at: usize) -> Scan<usize> {
         }
         at += 8;
     }
-    while !matches!(byte_at(text, at)?, b'"' | b'\\') {
-        at += 1;
-    }
-    Ok(at)
+    let found = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest));
+    found.map(|offset| at + offset).ok_or(Stop::Incomplete)
 }
 
 fn literal_end(text: &[u8], at: usize, literal: &[u8]) -> Scan<usize> {

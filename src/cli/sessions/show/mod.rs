@@ -7,7 +7,7 @@ mod render;
 use clap::ValueEnum;
 use clawstore::ops::read::{self, Conversation, Extent, Generation, Subject};
 use clawstore::ops::{Intent, Target};
-use clawstore::policy::{Places, redact};
+use clawstore::policy::{Places, redact, redact_json};
 use clawstore::session::{Entry, Json, LogName};
 use serde_json::{Value, json};
 
@@ -152,7 +152,11 @@ fn print(
     let mut conversation = conversation.peekable();
     while let Some((number, mut text)) = conversation.next().transpose()? {
         if context.json || places.is_some() {
-            text = hide(Json::parse(&text).map(Json::to_value).into()).to_string().into_bytes();
+            let shown = |record| match places {
+                Some(places) => redact_json(record, places),
+                None => record.to_strict(),
+            };
+            text = Json::parse(&text).map_or_else(|| b"null".to_vec(), shown);
         }
         if context.json || args.format == Format::Jsonl {
             text.extend((context.json && conversation.peek().is_some()).then_some(b','));

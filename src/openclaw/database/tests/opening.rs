@@ -110,6 +110,6 @@ fn rows_are_listed_without_placeholders_and_without_reading_other_tables() {
         rows.push(format!("{} {} {:?}", node.key, node.session_id, node.row.unwrap()));
         Ok(())
     };
-    open(&writer).scan_rows(crate::session::Detail::Whole, &|_| true, visit).unwrap();
+    open(&writer).scan_rows(&|_, _| crate::session::Detail::Whole, &|_| true, visit).unwrap();
     assert_eq!(rows, [format!("kept s1 {row}")]);
 }

@@ -1,9 +1,11 @@
 //! The files that sum up a trajectory: metadata, artifacts, prompts and tools.
 
-use serde_json::{Map, Value, json};
+use std::collections::HashMap;
 
 use super::events::calls_of;
-use super::{pick, without_nulls};
+use super::objects::{pick, with};
+use crate::session::json::write_list;
+use crate::session::{Json, Row};
 
 /// What `artifacts.json` takes from `session.ended` where `trace.artifacts` lacks it.
 #[rustfmt::skip]
@@ -29,132 +31,136 @@ const OF_THE_ARTIFACTS: [&str; 8] = [
 /// Takes redacted events, then redacted entries. It keeps the `data` of the latest of each type.
 #[derive(Default)]
 pub(super) struct Captures {
-    metadata: Value,
-    artifacts: Value,
-    completion: Value,
-    end: Value,
-    context: Value,
-    model: Value,
-    prompts: Vec<Value>,
+    metadata: Option<Row>,
+    artifacts: Option<Row>,
+    completion: Option<Row>,
+    end: Option<Row>,
+    context: Row,
+    model: Row,
+    prompts: Vec<Vec<u8>>,
+    /// The file of each skill in the metadata, and whether a call has named it.
+    skills: HashMap<String, bool>,
 }
 
 impl Captures {
-    pub fn take_event(&mut self, mut event: Value) {
-        let model = json!({"provider": event["provider"], "name": event["modelId"], "api": event["modelApi"]});
-        if let Some(model) = Some(without_nulls(model)).filter(|model| *model != json!({})) {
+    pub fn take_event(&mut self, event: &Row) {
+        let model = [("provider", "provider"), ("name", "modelId"), ("api", "modelApi")];
+        let model = with(Row::default(), model.map(|(name, given)| (name, event.get(given))));
+        if model != Row::default() {
             self.model = model;
         }
-        let mut data = Some(event["data"].take()).filter(Value::is_object).unwrap_or_default();
-        match event["type"].as_str().unwrap_or_default() {
+        let data = || Row::parse(event.get("data")?.raw()).ok();
+        match &*event.text("type").unwrap_or_default() {
             "trace.metadata" => {
-                skills(&mut data).for_each(|skill| skill["invoked"] = false.into());
-                self.metadata = data;
+                self.metadata = data();
+                let skills = self.metadata.iter().flat_map(|metadata| metadata.get("skills"));
+                let entries = skills.flat_map(|skills| skills.get("entries")).flat_map(Json::items);
+                let files = entries.filter_map(|skill| skill.text("filePath"));
+                self.skills = files.map(|path| (path.into_owned(), false)).collect();
             }
-            "trace.artifacts" => self.artifacts = data,
-            "model.completed" => self.completion = data,
-            "session.ended" => self.end = data,
-            "context.compiled" => self.context = data,
+            "trace.artifacts" => self.artifacts = data(),
+            "model.completed" => self.completion = data(),
+            "session.ended" => self.end = data(),
+            "context.compiled" => self.context = data().unwrap_or_default(),
             "prompt.submitted" => {
-                self.prompts.extend(Some(data["prompt"].take()).filter(Value::is_string))
+                let prompt = event.get("data").and_then(|data| data.get("prompt"));
+                self.prompts
+                    .extend(prompt.filter(|text| text.is_string()).map(|text| text.raw().to_vec()))
             }
-            "tool.call" => self.take_call(&data),
+            "tool.call" => event.get("data").into_iter().for_each(|call| self.take_call(call)),
             _ => {}
         }
     }
 
-    pub fn take_entry(&mut self, entry: &Value) {
+    pub fn take_entry(&mut self, entry: &Row) {
         calls_of(entry).for_each(|(_, call)| self.take_call(call));
     }
 
     /// A skill was invoked if a call names its file.
-    fn take_call(&mut self, call: &Value) {
-        let mut arguments = None;
-        for skill in skills(&mut self.metadata) {
-            let Some(path) = skill["filePath"].as_str().filter(|path| !path.is_empty()) else {
-                continue;
-            };
-            let arguments = arguments.get_or_insert_with(|| call["arguments"].to_string());
-            if arguments.contains(path.trim_start_matches("$WORKSPACE_DIR/")) {
-                skill["invoked"] = true.into();
-            }
+    fn take_call(&mut self, call: Json<'_>) {
+        let arguments = call.get("arguments").map(Json::raw).unwrap_or_default();
+        for (path, was_invoked) in self.skills.iter_mut().filter(|(path, _)| !path.is_empty()) {
+            let path = path.trim_start_matches("$WORKSPACE_DIR/");
+            *was_invoked |= memchr::memmem::find(arguments, path.as_bytes()).is_some();
         }
     }
 
     /// Each of the three that there is something to put in, after the members of `head`.
-    pub fn supplements(&self, head: &Value) -> Vec<(&'static str, Value)> {
-        let bodies = [
-            ("metadata.json", self.metadata()),
-            ("artifacts.json", self.artifacts()),
-            ("prompts.json", self.prompts()),
+    pub fn supplements(&self, head: &Row) -> impl Iterator<Item = (&'static str, Row)> {
+        let files: [(_, fn(&Self, Row) -> Option<Row>); 3] = [
+            ("metadata.json", Self::metadata),
+            ("artifacts.json", Self::artifacts),
+            ("prompts.json", Self::prompts),
         ];
-        let file = |(name, body): (_, Option<Value>)| Some((name, super::joined(head, body?)));
-        bodies.into_iter().filter_map(file).collect()
+        files.into_iter().filter_map(|(name, body)| Some((name, body(self, head.clone())?)))
     }
 
     /// `system-prompt.txt` and `tools.json`, if they are known.
-    pub fn context(&self) -> Vec<(&'static str, Value)> {
-        let prompt = Some(&self.context["systemPrompt"]).filter(|prompt| is_text(prompt));
-        let tools = Some(&self.context["tools"]).filter(|tools| tools.is_array());
+    pub fn context(&self) -> impl Iterator<Item = (&'static str, Json<'_>)> {
+        let prompt = self.context.get("systemPrompt").filter(is_text);
+        let tools = self.context.get("tools").filter(|tools| tools.raw().starts_with(b"["));
         let files = [("system-prompt.txt", prompt), ("tools.json", tools)];
-        files.into_iter().filter_map(|(name, value)| Some((name, value?.clone()))).collect()
+        files.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
 
-    fn metadata(&self) -> Option<Value> {
-        let mut body = json!({"harness": null, "model": self.model});
-        let members = [
-            "harness",
-            "model",
-            "config",
-            "plugins",
-            "skills",
-            "prompting",
-            "redaction",
-            "metadata",
-        ];
-        pick(&self.metadata, &members).for_each(|(name, value)| body[name] = value);
-        self.metadata.is_object().then_some(body)
+    fn metadata(&self, head: Row) -> Option<Row> {
+        let metadata = self.metadata.as_ref()?;
+        let model = Some(self.model.json()).filter(|_| self.model != Row::default());
+        let body = with(head, pick(metadata, &["harness", "model"]).chain([("model", model)]));
+        let skills = metadata.get("skills").and_then(|skills| self.marked_skills(skills));
+        let skills = skills.as_ref().map(Row::json).or(metadata.get("skills"));
+        let body = with(body, pick(metadata, &["config", "plugins"]).chain([("skills", skills)]));
+        Some(with(body, pick(metadata, &["prompting", "redaction", "metadata"])))
     }
 
-    fn artifacts(&self) -> Option<Value> {
-        let status =
-            pick(&self.artifacts, &["finalStatus"]).chain(pick(&self.end, &["status"])).next();
-        let mut body = Map::from_iter(status.map(|(_, status)| ("finalStatus".to_owned(), status)));
-        for (names, fallback) in [
-            (&OF_THE_END[..], &self.end),
-            (&OF_THE_COMPLETION, &self.completion),
-            (&OF_THE_ARTIFACTS, &Value::Null),
-        ] {
-            for (name, value) in pick(&self.artifacts, names).chain(pick(fallback, names)) {
-                body.entry(name).or_insert(value);
-            }
-        }
-        [&self.artifacts, &self.completion, &self.end]
+    /// With `invoked` in each entry.
+    fn marked_skills(&self, skills: Json<'_>) -> Option<Row> {
+        let entries = skills.get("entries").filter(|entries| entries.raw().starts_with(b"["))?;
+        let mut marked = Vec::new();
+        write_list(b"[]", entries.items(), &mut marked, |entry, out| {
+            let Ok(mut skill) = Row::parse(entry.raw()) else { return out.extend(entry.raw()) };
+            let was_invoked = entry.text("filePath").and_then(|path| self.skills.get(&*path));
+            skill.set("invoked", was_invoked == Some(&true));
+            out.extend(skill.as_bytes());
+        });
+        let mut skills = Row::parse(skills.raw()).ok()?;
+        skills.set_json("entries", Json::scanned(&marked));
+        Some(skills)
+    }
+
+    fn artifacts(&self, head: Row) -> Option<Row> {
+        let parts = [&self.artifacts, &self.completion, &self.end];
+        let empty = Row::default();
+        let [artifacts, completion, end] = parts.map(|part| part.as_ref().unwrap_or(&empty));
+        let members = [("finalStatus", artifacts.get("finalStatus").or(end.get("status")))]
             .into_iter()
-            .any(Value::is_object)
-            .then(|| body.into())
+            .chain(pick(artifacts, &OF_THE_END).chain(pick(end, &OF_THE_END)))
+            .chain(pick(artifacts, &OF_THE_COMPLETION).chain(pick(completion, &OF_THE_COMPLETION)))
+            .chain(pick(artifacts, &OF_THE_ARTIFACTS));
+        parts.into_iter().any(Option::is_some).then(|| with(head, members))
     }
 
-    fn prompts(&self) -> Option<Value> {
-        let (system, prompting) = (&self.context["systemPrompt"], &self.metadata["prompting"]);
-        let (skills, prefix) = (&prompting["skillsPrompt"], &prompting["userPromptPrefixText"]);
-        (!self.prompts.is_empty() || [system, skills, prefix].into_iter().any(is_text)).then(|| {
-            json!({
-                "system": system,
-                "submittedPrompts": self.prompts,
-                "latestSubmittedPrompt": self.prompts.last(),
-                "skillsPrompt": skills,
-                "userPromptPrefixText": prefix,
-                "systemPromptReport": prompting["systemPromptReport"],
-            })
-        })
+    fn prompts(&self, head: Row) -> Option<Row> {
+        let prompting = |name| self.metadata.as_ref()?.get("prompting")?.get(name);
+        let system = self.context.get("systemPrompt");
+        let (skills, prefix) = (prompting("skillsPrompt"), prompting("userPromptPrefixText"));
+        if self.prompts.is_empty() && ![system, skills, prefix].iter().flatten().any(is_text) {
+            return None;
+        }
+        let mut submitted = Vec::new();
+        write_list(b"[]", &self.prompts, &mut submitted, |prompt, out| out.extend(prompt));
+        let members = [
+            ("system", system),
+            ("submittedPrompts", Some(Json::scanned(&submitted))),
+            ("latestSubmittedPrompt", self.prompts.last().map(|prompt| Json::scanned(prompt))),
+            ("skillsPrompt", skills),
+            ("userPromptPrefixText", prefix),
+            ("systemPromptReport", prompting("systemPromptReport")),
+        ];
+        Some(with(head, members))
     }
 }
 
-fn is_text(value: &Value) -> bool {
-    value.as_str().is_some_and(|text| !text.is_empty())
-}
-
-fn skills(metadata: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let entries = metadata.pointer_mut("/skills/entries").and_then(Value::as_array_mut);
-    entries.into_iter().flatten().filter(|skill| skill.is_object())
+fn is_text(value: &Json<'_>) -> bool {
+    value.is_string() && !value.is_str("")
 }

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Component, Path, PathBuf};
 
-use serde_json::Value;
-
 use crate::error::IoContext;
+use crate::session::Json;
+use crate::session::json::layout;
 use crate::{Refusal, Result, platform};
 
 const EXPORTS: &str = ".openclaw/trajectory-exports";
@@ -62,11 +62,13 @@ impl Destination {
     }
 
     /// A string is written as text, and anything else as JSON. Returns the file's size.
-    pub fn put(&self, name: &str, value: &Value) -> Result<u64> {
-        let text = value.as_str().map_or_else(|| format!("{value:#}"), Into::into);
-        let mut file = self.file(name)?;
-        file.write(text.as_bytes())?;
-        file.write(if text.ends_with('\n') { b"" } else { b"\n" })?;
+    pub fn put(&self, name: &str, value: Json<'_>) -> Result<u64> {
+        let (mut file, text) = (self.file(name)?, value.as_str());
+        match &text {
+            Some(text) => file.write(text.as_bytes())?,
+            None => file.write_indented(value, 0)?,
+        }
+        file.write(if text.is_some_and(|text| text.ends_with('\n')) { b"" } else { b"\n" })?;
         file.finish()
     }
 
@@ -94,6 +96,10 @@ impl BundleFile {
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.bytes += bytes.len() as u64;
         self.file.write_all(bytes).at("write", &self.path)
+    }
+
+    pub fn write_indented(&mut self, value: Json<'_>, depth: usize) -> Result<()> {
+        layout::write_indented(value.raw(), depth, |part| self.write(part))
     }
 
     /// Returns its size.

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::destination::BundleFile;
-use super::{pick, without_nulls};
+use super::objects::{is, object_of, pick, with};
 use crate::Result;
 use crate::ops::spool::Spool;
-use crate::session::{Row, clock};
+use crate::session::{Json, Row, clock};
 
 /// Each type of entry that is no message: its event's type, and the members that go in `data`.
 #[rustfmt::skip]
@@ -25,7 +25,7 @@ const ENTRY_EVENTS: [(&str, &str, &[&str]); 9] = [
 ];
 
 /// The time, whether it is from the transcript, and its `sourceSeq`.
-type Order = (Option<i64>, bool, Option<u64>);
+type Order = (Option<i64>, bool, Option<i64>);
 
 /// Takes redacted events in any order. Only their places stay in memory.
 pub(super) struct Events {
@@ -45,20 +45,19 @@ impl Events {
         self.places.len() as u64
     }
 
-    pub fn add(&mut self, event: &Value) -> Result<()> {
-        let order = (
-            event["ts"].as_str().and_then(clock::from_iso),
-            event["source"] == "transcript",
-            event["sourceSeq"].as_u64().or(event["seq"].as_u64()),
-        );
-        self.places.push((order, self.spool.push(event.to_string().as_bytes())?));
+    pub fn add(&mut self, event: &Row) -> Result<()> {
+        let seq = event.number("sourceSeq").or(event.number("seq"));
+        let at_ms = event.text("ts").and_then(|time| clock::from_iso(&time));
+        let order = (at_ms, is(event.json(), "source", "transcript"), seq);
+        self.places.push((order, self.spool.push(event.as_bytes())?));
         Ok(())
     }
 
-    pub fn add_entry(&mut self, entry: &Value, at_ms: Option<i64>) -> Result<()> {
+    pub fn add_entry(&mut self, entry: &Row, at_ms: Option<i64>) -> Result<()> {
         for (kind, data) in events_of(entry) {
             self.from_transcript += 1;
-            let mut event = json!({
+            let member = |name| entry.get(name).map(Json::to_value);
+            let mut event = object_of(&json!({
                 "traceSchema": "openclaw-trajectory",
                 "schemaVersion": 1,
                 "traceId": self.session["sessionId"],
@@ -70,10 +69,11 @@ impl Events {
                 "sessionId": self.session["sessionId"],
                 "sessionKey": self.session["sessionKey"],
                 "workspaceDir": self.session["workspaceDir"],
-                "entryId": entry["id"],
-                "parentEntryId": entry["parentId"],
-            });
-            event["data"] = data;
+                "entryId": member("id"),
+                "parentEntryId": member("parentId"),
+            }));
+            event.push_compact("data", data.json());
+            drop(data);
             self.add(&event)?;
         }
         Ok(())
@@ -93,38 +93,43 @@ impl Events {
 }
 
 /// The tool calls of an entry, each with its place among the message's blocks.
-pub(super) fn calls_of(entry: &Value) -> impl Iterator<Item = (usize, &Value)> {
-    let message = &entry["message"];
-    let blocks = message["content"].as_array().filter(|_| message["role"] == "assistant");
-    blocks.into_iter().flatten().enumerate().filter(|(_, block)| block["type"] == "toolCall")
+pub(super) fn calls_of(entry: &Row) -> impl Iterator<Item = (usize, Json<'_>)> {
+    let message = entry.get("message").filter(|message| is(*message, "role", "assistant"));
+    let blocks = message.and_then(|message| message.get("content")).into_iter();
+    blocks.flat_map(Json::items).enumerate().filter(|(_, block)| is(*block, "type", "toolCall"))
 }
 
 /// The type and the data of each.
-fn events_of(entry: &Value) -> Vec<(String, Value)> {
-    if let Some((kind, event, members)) =
-        ENTRY_EVENTS.iter().find(|(kind, ..)| entry["type"] == *kind)
-    {
-        let mut data: Map<_, _> = pick(entry, members).collect();
-        if matches!(*kind, "compaction" | "branch_summary") {
-            data.insert("fromHook".to_owned(), (entry["fromHook"] == true).into());
+fn events_of(entry: &Row) -> impl Iterator<Item = (String, Row)> {
+    let kind = entry.text("type").unwrap_or_default();
+    let own = match ENTRY_EVENTS.iter().find(|(known, ..)| *known == kind) {
+        Some((_, event, members)) => {
+            let mut data = with(Row::default(), pick(entry, members));
+            if matches!(&*kind, "compaction" | "branch_summary") {
+                data.set("fromHook", entry.flag("fromHook"));
+            }
+            Some(((*event).to_owned(), data))
         }
-        return vec![((*event).to_owned(), data.into())];
-    }
-    let kind = match entry["message"]["role"].as_str() {
-        _ if entry["type"] != "message" => return Vec::new(),
-        Some(role @ ("user" | "assistant")) => format!("{role}.message"),
-        Some("toolResult") => "tool.result".to_owned(),
-        other => format!("message.{}", other.unwrap_or("unknown")),
+        None if kind == "message" => {
+            let event = match entry.get("message").and_then(|said| said.text("role")).as_deref() {
+                Some(role @ ("user" | "assistant")) => format!("{role}.message"),
+                Some("toolResult") => "tool.result".to_owned(),
+                other => format!("message.{}", other.unwrap_or("unknown")),
+            };
+            Some((event, with(Row::default(), pick(entry, &["message"]))))
+        }
+        None => None,
     };
-    let calls = calls_of(entry).map(|(index, call)| {
-        let data = json!({
-            "toolCallId": call["id"],
-            "name": call["name"],
-            "arguments": call.get("arguments").or(call.get("input")),
-            "assistantEntryId": entry["id"],
-            "blockIndex": index,
-        });
-        ("tool.call".to_owned(), without_nulls(data))
+    let calls = calls_of(entry).filter(move |_| kind == "message").map(|(index, call)| {
+        let members = [
+            ("toolCallId", call.get("id")),
+            ("name", call.get("name")),
+            ("arguments", call.get("arguments").or_else(|| call.get("input"))),
+            ("assistantEntryId", entry.get("id")),
+        ];
+        let mut data = with(Row::default(), members);
+        data.set("blockIndex", index);
+        ("tool.call".to_owned(), data)
     });
-    [(kind, pick(entry, &["message"]).collect())].into_iter().chain(calls).collect()
+    own.into_iter().chain(calls)
 }

@@ -5,6 +5,7 @@
 mod captures;
 mod destination;
 mod events;
+mod objects;
 mod warnings;
 
 use std::path::{Path, PathBuf};
@@ -14,15 +15,15 @@ use serde_json::{Value, json};
 use self::captures::Captures;
 use self::destination::Destination;
 use self::events::Events;
+use self::objects::{object_of, redacted};
 use self::warnings::LineNumbers;
 use super::show::for_each_at;
 use super::tail::{is_event, trajectory_names};
 use crate::error::IoContext;
 use crate::ops::{Scope, Target, View};
 use crate::policy::{Places, redact};
-use crate::session::json::layout;
 use crate::session::{
-    Chunk, Chunks, Detail, Entry, Facts, Fault, Header, Health, Json, LogName, Session, clock,
+    Chunk, Chunks, Detail, Entry, Facts, Fault, Header, Health, Json, LogName, Row, Session, clock,
     records,
 };
 use crate::{Error, Missing, Result};
@@ -132,9 +133,13 @@ impl Writer<'_> {
         let events_bytes = self.events.write(destination.file("events.jsonl")?)?;
         let mut contents =
             vec![("events.jsonl", events_bytes), ("session-branch.json", branch_bytes)];
-        let supplements = captures.supplements(&head);
-        for (name, value) in captures.context().iter().chain(&supplements) {
+        for (name, value) in captures.context() {
             contents.push((name, destination.put(name, value)?));
+        }
+        let mut supplements = Vec::new();
+        for (name, object) in captures.supplements(&object_of(&head)) {
+            contents.push((name, destination.put(name, object.json())?));
+            supplements.push(name);
         }
         let described = |&(name, bytes): &(&str, u64)| {
             let media_type = match name.rsplit('.').next() {
@@ -144,7 +149,6 @@ impl Writer<'_> {
             };
             json!({"path": name, "mediaType": media_type, "bytes": bytes})
         };
-        let supplements: Vec<_> = supplements.iter().map(|(name, _)| name).collect();
         let manifest = json!({
             "workspaceDir": WORKSPACE,
             "leafId": leaf_id,
@@ -156,7 +160,7 @@ impl Writer<'_> {
             "supplementalFiles": Some(supplements).filter(|names| !names.is_empty()),
             "contents": contents.iter().map(described).collect::<Value>(),
         });
-        destination.put("manifest.json", &joined(&head, manifest))?;
+        destination.put("manifest.json", object_of(&joined(&head, manifest)).json())?;
         let bundle = Bundle {
             dir: destination.dir.clone(),
             relative_dir: destination.relative.clone(),
@@ -188,9 +192,9 @@ impl Writer<'_> {
                 if !is_event(record) {
                     faults.push((warnings::RUNTIME_EVENT, at));
                 } else if record.get("sessionId").is_some_and(|id| id.is_str(&self.id)) {
-                    let event = redact(record.to_value(), self.places);
+                    let event = redacted(record, self.places);
                     self.events.add(&event)?;
-                    self.captures.take_event(event);
+                    self.captures.take_event(&event);
                 }
             }
         }
@@ -208,7 +212,8 @@ impl Writer<'_> {
             let Chunk::Data(data) = chunk else { continue };
             for record in records(&data) {
                 health.push(Facts::of(record));
-                header = header.or_else(|| Header::of(record).map(|_| record.to_value()));
+                header =
+                    header.or_else(|| Header::of(record).map(|_| redacted(record, self.places)));
             }
         }
         let checked = health.finish();
@@ -225,24 +230,22 @@ impl Writer<'_> {
         self.warnings.extend(numbers.warnings(warnings::SESSION_JSON, &faults));
 
         let mut file = self.destination.file("session-branch.json")?;
-        let mut write = |before: &str, value: &Value, depth: usize| {
-            let mut text = before.as_bytes().to_vec();
-            layout::write_indented(value.to_string().as_bytes(), depth, &mut text);
-            file.write(&text)
+        let mut write = |before: &str, value: Json<'_>, depth: usize| {
+            file.write(before.as_bytes()).and_then(|()| file.write_indented(value, depth))
         };
         let (sessions, mut leaf_id) = (&**self.view, Value::Null);
         for_each_at(sessions, log, &branch[branch.len().saturating_sub(1)..], |_, tip| {
             leaf_id = redact(tip.get("id").map(Json::to_value).into(), self.places);
             Ok(())
         })?;
-        write("{\n  \"header\": ", &redact(header.into(), self.places), 1)?;
-        write(",\n  \"leafId\": ", &leaf_id, 1)?;
+        write("{\n  \"header\": ", header.as_ref().map_or(Json::scanned(b"null"), Row::json), 1)?;
+        write(",\n  \"leafId\": ", Json::scanned(leaf_id.to_string().as_bytes()), 1)?;
         let mut separator = ",\n  \"entries\": [\n    ";
         for_each_at(sessions, log, &branch, |_, record| {
-            let entry = redact(record.to_value(), self.places);
+            let entry = redacted(record, self.places);
             self.captures.take_entry(&entry);
             self.events.add_entry(&entry, Entry::of(record).at_ms())?;
-            write(std::mem::replace(&mut separator, ",\n    "), &entry, 2)
+            write(std::mem::replace(&mut separator, ",\n    "), entry.json(), 2)
         })?;
         file.write(if branch.is_empty() { b",\n  \"entries\": []\n}\n" } else { b"\n  ]\n}\n" })?;
         Ok((leaf_id, file.finish()?))
@@ -260,10 +263,13 @@ fn open_trajectory<'v>(view: &'v View, session: &Session) -> Result<Option<(LogN
     Ok(None)
 }
 
-/// Those of `names` that `object` has a value for.
-fn pick(object: &Value, names: &[&str]) -> impl Iterator<Item = (String, Value)> {
-    let present = names.iter().filter(|&&name| !object[name].is_null());
-    present.map(|&name| (name.to_owned(), object[name].clone()))
+/// The members of `head`, then those of `body` that have a value.
+fn joined(head: &Value, body: Value) -> Value {
+    let members = [head.clone(), without_nulls(body)].into_iter().flat_map(|object| match object {
+        Value::Object(members) => members,
+        _ => Default::default(),
+    });
+    members.collect()
 }
 
 fn without_nulls(mut object: Value) -> Value {
@@ -271,12 +277,4 @@ fn without_nulls(mut object: Value) -> Value {
         members.retain(|_, value| !value.is_null());
     }
     object
-}
-
-/// The members of `head`, then those of `body` that have a value.
-fn joined(head: &Value, body: Value) -> Value {
-    let members = |object: Value| {
-        if let Value::Object(members) = object { members } else { Default::default() }
-    };
-    members(head.clone()).into_iter().chain(members(without_nulls(body))).collect()
 }
