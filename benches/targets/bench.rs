@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use serde_json::{Value, json};
+
 use crate::corpus;
 
 pub const MB: f64 = 1e6;
@@ -72,6 +74,13 @@ impl Bench {
         println!(
             "| {measure} | {ours} {unit} | {name}: {other} {unit} | {shown}{sense} | {verdict} |"
         );
+    }
+
+    /// Prints how the time of `work` grows from a size of `count` to four times that.
+    pub fn linear(&self, measure: &str, count: usize, work_ms: impl Fn(usize) -> f64) {
+        let [few_ms, many_ms] = medians(3, [&mut || work_ms(count), &mut || work_ms(4 * count)]);
+        let measure = format!("{measure}, {}", 4 * count);
+        self.compare(&measure, many_ms, ("a quarter as many", few_ms), "ms", Target::AtMost(5.0));
     }
 
     /// A new state directory with nothing in it.
@@ -142,7 +151,31 @@ impl Install {
         self
     }
 
-    pub fn read_index(&self) -> serde_json::Value {
+    /// Gives an install that has no sessions one for each list of messages, as `hook:0` and so on.
+    pub fn put_sessions(&self, contents: &[Vec<Value>]) {
+        fs::create_dir_all(self.sessions_dir()).unwrap();
+        let mut rows = json!({});
+        for (number, contents) in contents.iter().enumerate() {
+            let id = format!("s{number}");
+            rows[format!("agent:main:hook:{number}")] = json!({"sessionId": id, "updatedAt": 1});
+            let mut lines = format!("{}\n", json!({"type": "session", "version": 3, "id": id}));
+            for (place, content) in contents.iter().enumerate() {
+                let message = json!({"role": "user", "content": content});
+                lines += &format!(
+                    "{}\n",
+                    json!({"type": "message", "id": format!("m{place}"), "message": message})
+                );
+            }
+            fs::write(self.sessions_dir().join(format!("{id}.jsonl")), lines).unwrap();
+        }
+        fs::write(self.sessions_dir().join("sessions.json"), rows.to_string()).unwrap();
+    }
+
+    pub fn configure(&self, config: Value) {
+        fs::write(self.state_dir().join("openclaw.json"), config.to_string()).unwrap();
+    }
+
+    pub fn read_index(&self) -> Value {
         serde_json::from_slice(&fs::read(self.sessions_dir().join("sessions.json")).unwrap())
             .unwrap()
     }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::bench::Target::{self, AtMost};
 use crate::bench::{Bench, FIX, Install, MB, PREVIEW, bytes_under, medians};
+use crate::stand_in::StandIn;
 
 pub fn run(bench: &Bench) {
     let [few, many] = [10_000, 1_000_000].map(|rows| protected_rows(bench, rows));
@@ -18,7 +19,31 @@ pub fn run(bench: &Bench) {
     let large = bench.migrated("large");
     let [ms] = medians(21, [&mut || large.time_ms(PREVIEW)]);
     bench.figure("`cleanup --dry-run`, `large`", ms, "ms", Target::None);
+    let mut keys = (1..).map(|number| format!("agent:main:hook:{}", 5 * number - 1));
+    let mut purge = || large.time_ms(&["sessions", "purge", "--yes", &keys.next().unwrap()]);
+    let mut read_all =
+        || large.time_ms(&["sessions", "search", "--regex", r"\d\d\D\d\d\d\d\d\d\d"]);
+    let [ms, read_ms] = medians(3, [&mut purge, &mut read_all]);
+    let measure = "`purge` of one session of `large`";
+    bench.compare(measure, ms, ("reading the store once", read_ms), "ms", Target::None);
     purge_half(bench);
+    bench.linear("Cleanup through a Gateway that answers at once, sessions", 1000, |count| {
+        through_gateway_ms(bench, count)
+    });
+}
+
+fn through_gateway_ms(bench: &Bench, count: usize) -> f64 {
+    let install = bench.empty();
+    install.put_sessions(&vec![vec!["Hello".into()]; count]);
+    let index = install.sessions_dir().join("sessions.json");
+    let gateway = StandIn::gateway(move |method, _| match method {
+        "health" => json!({"agents": [{"sessions": {"path": index}}]}),
+        _ => json!({"ok": true, "deleted": true}),
+    });
+    install.configure(json!({"gateway": {"port": gateway.port, "auth": {"token": "t"}}}));
+    let ms = install.time_ms(&["sessions", "cleanup", "--enforce"]);
+    assert_eq!(gateway.calls("sessions.delete").len(), count);
+    ms
 }
 
 /// Groups, which no rule removes however old they are.

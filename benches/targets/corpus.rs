@@ -35,13 +35,13 @@ pub fn state_dir(profile: &str) -> PathBuf {
 }
 
 /// Phrases of made-up words, a few of them common and most rare.
-struct Text {
+pub struct Text {
     phrases: Vec<String>,
     random: Rng,
 }
 
 impl Text {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut random = Rng::with_seed(7);
         let words: Vec<String> = (0..20_000)
             .map(|_| (0..random.usize(2..9)).map(|_| random.lowercase()).collect())
@@ -52,7 +52,7 @@ impl Text {
         Self { phrases: phrases.collect(), random }
     }
 
-    fn take(&mut self, len: usize) -> String {
+    pub fn take(&mut self, len: usize) -> String {
         let mut text = String::new();
         while text.len() < len {
             text += skewed(&self.phrases, &mut self.random);

@@ -1,12 +1,17 @@
 //! Commands about one session, among 50,000.
 
+use std::process::Stdio;
+use std::time::Instant;
+
 use crate::bench::Target::{self, AtMost};
 use crate::bench::{Bench, LIST, medians};
+use crate::migration::as_sqlite;
 
 const KEY: &str = "agent:main:hook:4";
 
 pub fn run(bench: &Bench) {
     let crowd = bench.migrated("tiny-50k");
+    let sqlite = as_sqlite(bench, &crowd).0;
     std::fs::remove_dir_all(crowd.sessions_dir()).unwrap();
     let commands: [(&[&str], Target); 6] = [
         (&["sessions", "explain", KEY], AtMost(3.0)),
@@ -29,4 +34,28 @@ pub fn run(bench: &Bench) {
             target,
         );
     }
+
+    let mut mistyped = sqlite.command(&["sessions", "show", "agent:main:hook:4x"]);
+    mistyped.stderr(Stdio::null());
+    let [show_ms, mistyped_ms, scan_ms] = medians(
+        7,
+        [
+            &mut || sqlite.time_ms(&["sessions", "show", KEY]),
+            &mut || {
+                let started = Instant::now();
+                assert_eq!(mistyped.status().unwrap().code(), Some(1));
+                started.elapsed().as_secs_f64() * 1e3
+            },
+            &mut || sqlite.time_ms(LIST),
+        ],
+    );
+    let measure = "`sessions show`, `tiny-50k` in SQLite, not migrated";
+    bench.compare(measure, show_ms, ("a migrated listing", list_ms), "ms", AtMost(10.0));
+    bench.compare(
+        "the same of a mistyped key",
+        mistyped_ms,
+        ("one scan", scan_ms),
+        "ms",
+        AtMost(1.5),
+    );
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::bench::Target::{self, AtMost};
 use crate::bench::{Bench, files_under, medians};
+use crate::corpus::Text;
 use crate::served::{RUN, Served, Wire};
 
 const CLIENTS: usize = 64;
@@ -18,7 +19,22 @@ const RESEND_EVERY: usize = 10;
 
 pub fn run(bench: &Bench) {
     listing(bench);
+    bench
+        .linear("Paging through `chat.history`, messages", 10_000, |count| paging_ms(bench, count));
     writers(bench);
+}
+
+fn paging_ms(bench: &Bench, count: usize) -> f64 {
+    let (install, mut text) = (bench.empty(), Text::new());
+    install.put_sessions(&[Vec::from_iter((0..count).map(|_| text.take(500).into()))]);
+    let server = Served::ours(&mut install.command(RUN));
+    let (mut wire, started, mut offset) = (Wire::admin(server.port), Instant::now(), 0);
+    while offset < count {
+        let page = wire.ok("chat.history", json!({"sessionKey": "hook:0", "offset": offset}));
+        offset += page["messages"].as_array().unwrap().len();
+        assert_eq!(page["hasMore"], offset < count);
+    }
+    started.elapsed().as_secs_f64() * 1e3
 }
 
 /// From the request to the last byte of a page of 100.

@@ -1,26 +1,27 @@
 //! Durable appends, beside SQLite's.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Stdio};
+use std::io::{BufRead, BufReader, Seek, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
 
 use clawstore::ops::ingest::{Event, Ingest};
-use fastrand::Rng;
 use serde_json::json;
 
 use crate::bench::Target::{self, AtMost};
 use crate::bench::{Bench, Install, bytes_under, medians, time_ms};
+use crate::corpus::Text;
 
 const SESSIONS: usize = 500;
 const PIPED: usize = 30_000;
 const SQLITE_BATCH: usize = 1_000;
 const LONE: usize = 10_000;
+const EVENTS_IN_A_TAIL: usize = 380;
 
 pub fn run(bench: &Bench) {
-    let mut random = Rng::with_seed(5);
+    let mut text = Text::new();
     let events = Vec::from_iter(
-        (0..PIPED).map(|number| message(&format!("irc:direct:{}", number % SESSIONS), &mut random)),
+        (0..PIPED).map(|number| message(&format!("irc:direct:{}", number % SESSIONS), &mut text)),
     );
     let mut to_sqlite = || {
         let install = bench.empty();
@@ -36,6 +37,7 @@ pub fn run(bench: &Bench) {
         AtMost(1.0),
     );
     lone_appends(bench, &events[..LONE]);
+    many_sessions(bench);
 
     let installs = [
         bench.empty(),
@@ -43,7 +45,8 @@ pub fn run(bench: &Bench) {
         bench.migrated("rows-100k"),
         bench.migrated("large"),
     ];
-    let line = || message("main", &mut Rng::new());
+    let text = std::cell::RefCell::new(text);
+    let line = || message("main", &mut text.borrow_mut());
     let [empty, giant, rows, large] = &installs;
     let once = |install: &Install| piped_ms(install, &[line()]);
     let [empty_ms, giant_ms] = medians(31, [&mut || once(empty), &mut || once(giant)]);
@@ -80,14 +83,36 @@ pub fn run(bench: &Bench) {
     }
 }
 
-/// With an id that does not count up, which is the costly kind to look up.
-fn message(key: &str, random: &mut Rng) -> String {
-    let text: String =
-        (0..1000).map(|_| if random.u8(..6) == 0 { ' ' } else { random.lowercase() }).collect();
+/// Of 1 KB, with an id that does not count up, which is the costly kind to look up.
+fn message(key: &str, text: &mut Text) -> String {
+    let id = format!("{:032x}", fastrand::u128(..));
     format!(
         "{}\n",
-        json!({"type": "message", "sessionKey": key, "id": format!("{:032x}", random.u128(..)), "text": text})
+        json!({"type": "message", "sessionKey": key, "id": id, "text": text.take(1000)})
     )
+}
+
+/// Writes nearly as much as sets off a checkpoint.
+pub fn fill_tail(install: &Install) {
+    let (mut runtime, mut text) = (Runtime::start(install), Text::new());
+    for number in 0..EVENTS_IN_A_TAIL {
+        runtime.append_ms(&message(&format!("hook:{}", number % 100 * 5 + 4), &mut text));
+    }
+    // Killed, so that it makes none when it ends.
+    runtime.child.kill().unwrap();
+}
+
+fn many_sessions(bench: &Bench) {
+    bench.linear("Piped resets of one key", 1000, |count| {
+        let reset = format!("{}\n", json!({"type": "reset", "sessionKey": "main"}));
+        piped_ms(&bench.empty(), &vec![reset; count])
+    });
+    bench.linear("Piped new sessions under `enforce` with `preserveRecent`", 1000, |count| {
+        let install = bench.empty();
+        install.configure(json!({"session": {"maintenance": {"mode": "enforce", "preserveRecent": "7d"}}}));
+        let event = |number| json!({"type": "message", "sessionKey": format!("hook:{number}"), "text": "Hi"});
+        piped_ms(&install, &Vec::from_iter((0..count).map(|number| format!("{}\n", event(number)))))
+    });
 }
 
 fn piped_ms(install: &Install, lines: &[String]) -> f64 {
@@ -110,15 +135,19 @@ fn lone_appends(bench: &Bench, events: &[String]) {
         library.record(event).unwrap();
         started.elapsed().as_secs_f64() * 1e3
     };
-    let mut times: [Vec<f64>; 3] = Default::default();
+    let mut floor = Floor::new(&peer, events);
+    let mut times: [Vec<f64>; 5] = Default::default();
     // In turns, but long enough for each one's work in the background to fall into its own.
     for turn in events.chunks(events.len() / 5) {
         times[0].extend(turn.iter().map(|line| runtime.append_ms(line)));
         times[1].extend(turn.iter().map(String::as_str).map(&mut in_library));
         times[2].extend(turn.chunks(1).map(|line| sqlite.append_ms(line)));
+        times[3].extend(turn.iter().map(|line| floor.append_ms(line, false)));
+        times[4].extend(turn.iter().map(|line| floor.append_ms(line, true)));
     }
     times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
-    let [piped_ms, library_ms, sqlite_ms] = times.each_ref().map(|times| times[times.len() / 2]);
+    let [piped_ms, library_ms, sqlite_ms, floor_ms, piped_floor_ms] =
+        times.each_ref().map(|times| times[times.len() / 2]);
     bench.compare(
         "A lone durable append through `ingest`",
         piped_ms,
@@ -127,6 +156,12 @@ fn lone_appends(bench: &Bench, events: &[String]) {
         AtMost(1.0),
     );
     bench.compare("the same in the library", library_ms, ("SQLite", sqlite_ms), "ms", AtMost(0.6));
+    for (what, ms) in [
+        ("writing and syncing its bytes alone", floor_ms),
+        ("the same, and an echo through a pipe", piped_floor_ms),
+    ] {
+        bench.compare(&format!("the floor: {what}"), ms, ("SQLite", sqlite_ms), "ms", Target::None);
+    }
     bench.compare(
         "the slowest in a thousand",
         times[0][events.len() * 999 / 1000],
@@ -164,19 +199,23 @@ struct Runtime {
 
 impl Runtime {
     fn start(install: &Install) -> Self {
-        let mut child = install
-            .command(&["ingest"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        Self::of(&mut install.command(&["ingest"]))
+    }
+
+    fn of(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { answers: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
-    fn append_ms(&mut self, line: &str) -> f64 {
-        let (started, mut answer) = (Instant::now(), String::new());
+    fn ask(&mut self, line: &str) -> String {
+        let mut answer = String::new();
         self.child.stdin.as_ref().unwrap().write_all(line.as_bytes()).unwrap();
         self.answers.read_line(&mut answer).unwrap();
+        answer
+    }
+
+    fn append_ms(&mut self, line: &str) -> f64 {
+        let (started, answer) = (Instant::now(), self.ask(line));
         assert!(answer.starts_with(r#"{"ok":true"#), "{answer}");
         started.elapsed().as_secs_f64() * 1e3
     }
@@ -186,6 +225,32 @@ impl Drop for Runtime {
     /// Waiting closes its input.
     fn drop(&mut self) {
         self.child.wait().unwrap();
+    }
+}
+
+/// The least that a durable append can do: overwrite zeros, and sync.
+struct Floor {
+    file: File,
+    echo: Runtime,
+}
+
+impl Floor {
+    /// For writing `events` twice.
+    fn new(install: &Install, events: &[String]) -> Self {
+        let mut file = File::create(install.state_dir().join("floor")).unwrap();
+        let pages = (2 * events.concat().len()).div_ceil(4096);
+        (0..pages).for_each(|_| file.write_all(&[0; 4096]).unwrap());
+        file.sync_all().and_then(|()| file.rewind()).unwrap();
+        Self { file, echo: Runtime::of(&mut Command::new("cat")) }
+    }
+
+    fn append_ms(&mut self, line: &str, is_piped: bool) -> f64 {
+        let started = Instant::now();
+        if is_piped {
+            self.echo.ask(line);
+        }
+        self.file.write_all(line.as_bytes()).and_then(|()| self.file.sync_data()).unwrap();
+        started.elapsed().as_secs_f64() * 1e3
     }
 }
 

@@ -1,13 +1,10 @@
 //! `sessions --json`, migrated or not.
 
-use std::fs::File;
-use std::io::Write;
 use std::process::Command;
 
-use serde_json::json;
-
 use crate::bench::Target::{self, AtMost};
-use crate::bench::{Bench, FIX, Install, LIST, is_installed, medians, time_ms};
+use crate::bench::{Bench, FIX, Install, LIST, MB, is_installed, medians, time_ms};
+use crate::ingest::fill_tail;
 use crate::migration::as_sqlite;
 
 pub fn run(bench: &Bench) {
@@ -17,7 +14,7 @@ pub fn run(bench: &Bench) {
         medians(101, [&mut || small.time_ms(LIST), &mut || huge.time_ms(LIST)]);
     bench.compare("Listing `rows-1m`", huge_ms, ("`rows-10k`", small_ms), "ms", AtMost(1.5));
 
-    for (name, install, limit) in [("rows-10k", &small, 1.5), ("rows-100k", &medium, 1.0)]
+    for (name, install, limit) in [("rows-10k", &small, 1.5), ("rows-100k", &medium, 0.7)]
         .into_iter()
         .filter(|_| is_installed("sqlite3"))
     {
@@ -39,33 +36,23 @@ pub fn run(bench: &Bench) {
         bench.figure(&format!("Listing `large`, {state}"), ms, "ms", Target::None);
         bench.figure("its memory", install.peak_mb(LIST), "MB", AtMost(limit));
     };
-    let sqlite = as_sqlite(bench, &large);
+    let sqlite = as_sqlite(bench, &large).0;
     measure("not migrated", &large, 64.0);
     measure("in SQLite, not migrated", &sqlite, 64.0);
     large.run(FIX);
     measure("migrated", &large, 16.0);
 
-    let typical = bench.migrated("typical");
-    let mut turns = 0..;
-    let [changed, unchanged] = medians(
-        11,
-        [
-            &mut || {
-                add_turn(&typical, turns.next().unwrap());
-                typical.time_ms(LIST)
-            },
-            &mut || typical.time_ms(LIST),
-        ],
-    );
-    bench.figure(
-        "What one new turn in the source adds to a listing, `typical`",
-        changed - unchanged,
-        "ms",
-        AtMost(100.0),
-    );
+    let [tail, no_tail] = [(); 2].map(|()| bench.migrated("typical"));
+    fill_tail(&tail);
+    let [tail_ms, no_tail_ms] =
+        medians(101, [&mut || tail.time_ms(LIST), &mut || no_tail.time_ms(LIST)]);
+    let measure = "Listing `typical` with a full tail of the log to replay";
+    bench.compare(measure, tail_ms, ("without", no_tail_ms), "ms", Target::None);
+    let program = std::fs::metadata(env!("CARGO_BIN_EXE_clawstore")).unwrap();
+    bench.figure("The size of the program", program.len() as f64 / MB, "MB", Target::None);
 }
 
-/// The newest 100 rows and a count, from an indexed table of the same rows.
+/// The newest 100 rows and a count, from an indexed table of the same rows, as plain text.
 fn sqlite_listing(install: &Install) -> Command {
     let path = install.state_dir().join("peer.sqlite");
     let database = rusqlite::Connection::open(&path).unwrap();
@@ -82,21 +69,10 @@ fn sqlite_listing(install: &Install) -> Command {
             )
             .unwrap();
     }
-    database.execute_batch("CREATE INDEX newest ON rows (updated DESC, key); COMMIT").unwrap();
+    database.execute_batch("CREATE INDEX newest ON rows (updated); COMMIT").unwrap();
     let mut shell = Command::new("sqlite3");
-    shell.arg("-json").arg(path).arg("SELECT key, json FROM rows ORDER BY updated DESC, key LIMIT 100; SELECT count(*) FROM rows");
+    shell.arg(path).arg(
+        "SELECT key, json FROM rows ORDER BY updated DESC LIMIT 100; SELECT count(*) FROM rows",
+    );
     shell
-}
-
-/// As OpenClaw does it: a line in the transcript, and a new index.
-fn add_turn(install: &Install, number: i64) {
-    let mut rows = install.read_index();
-    let row = &mut rows["agent:main:main"];
-    row["updatedAt"] = (row["updatedAt"].as_i64().unwrap() + 1).into();
-    let transcript =
-        install.sessions_dir().join(format!("{}.jsonl", row["sessionId"].as_str().unwrap()));
-    let line = json!({"type": "message", "id": format!("turn{number}"), "message": {"role": "user", "content": "One more thing."}});
-    writeln!(File::options().append(true).open(transcript).unwrap(), "{line}").unwrap();
-    let mut index = File::create(install.sessions_dir().join("sessions.json")).unwrap();
-    index.write_all(format!("{rows:#}").as_bytes()).and_then(|()| index.sync_all()).unwrap();
 }

@@ -17,7 +17,11 @@ mod corpus;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support/served.rs"]
 mod served;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/support/stand_in.rs"]
+mod stand_in;
 
+mod catch_up;
 mod cleanup;
 mod crowd;
 mod gateway;
@@ -27,6 +31,7 @@ mod migration;
 mod openclaw;
 mod reading;
 mod search;
+mod storage;
 
 use bench::Bench;
 
@@ -35,7 +40,9 @@ type Group = (&'static str, fn(&Bench));
 #[rustfmt::skip]
 const GROUPS: &[Group] = &[
     ("migration", migration::run),
+    ("storage", storage::run),
     ("listing", listing::run),
+    ("catch-up", catch_up::run),
     ("cleanup", cleanup::run),
     ("reading", reading::run),
     ("search", search::run),

@@ -48,7 +48,7 @@ pub fn run(bench: &Bench) {
             AtMost(limit),
         );
     }
-    let sqlite = as_sqlite(bench, &large);
+    let sqlite = as_sqlite(bench, &large).0;
     for (name, install) in [
         ("`typical`", &typical),
         ("`large`", &large),
@@ -65,7 +65,7 @@ pub fn run(bench: &Bench) {
 }
 
 /// The same sessions in a database of schema 23, with the longer events compressed.
-pub fn as_sqlite(bench: &Bench, legacy: &Install) -> Install {
+pub fn as_sqlite(bench: &Bench, legacy: &Install) -> (Install, AgentDatabaseWriter) {
     let install = bench.empty();
     let database = AgentDatabaseWriter::create(install.state_dir(), "main", 23);
     let rows = legacy.read_index();
@@ -85,5 +85,5 @@ pub fn as_sqlite(bench: &Bench, legacy: &Install) -> Install {
         }
     }
     database.run("COMMIT; PRAGMA journal_mode = WAL");
-    install
+    (install, database)
 }

@@ -7,14 +7,49 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::bench::Target::AtMost;
-use crate::bench::{Bench, FIX, Install, LIST, medians};
+use crate::bench::{Bench, FIX, Install, LIST, MB, bytes_under, medians};
 
 const MAX_MEMORY_MB: f64 = 128.0;
 const KEY: &str = "agent:main:main";
 
 pub fn run(bench: &Bench) {
     giant(bench);
+    small_values(bench);
     follow(bench);
+}
+
+fn small_values(bench: &Bench) {
+    let install = bench.empty();
+    let rows = Vec::from_iter((0..1_000_000).map(|number| json!({"n": number, "a": [1]})));
+    install.put_sessions(&[vec![json!([{"type": "table", "rows": rows}])]]);
+    let record_mb = bytes_under(&install.sessions_dir()) / MB;
+    let (workspace, export) =
+        (install.state_dir().to_str().unwrap(), install.state_dir().join("export"));
+    let commands: [(&str, &[&str]); 3] = [
+        ("show --redact", &["sessions", "show", "hook:0", "--redact", "--json"]),
+        ("export --redact", &["export", "--redact", export.to_str().unwrap()]),
+        (
+            "export-trajectory",
+            &[
+                "sessions",
+                "export-trajectory",
+                "--session-key",
+                "agent:main:hook:0",
+                "--workspace",
+                workspace,
+            ],
+        ),
+    ];
+    for (name, args) in commands {
+        let measure = format!("Memory of `{name}` on a record of small values");
+        bench.compare(
+            &measure,
+            install.peak_mb(args),
+            ("the record", record_mb),
+            "MB",
+            AtMost(5.0),
+        );
+    }
 }
 
 fn giant(bench: &Bench) {

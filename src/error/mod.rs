@@ -142,6 +142,10 @@ impl Error {
             _ => None,
         }
     }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self.io_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+    }
 }
 
 /// Adds the path, which `io::Error` lacks.

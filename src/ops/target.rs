@@ -157,6 +157,14 @@ impl Target {
         Ok(Arc::clone(store.insert(open)))
     }
 
+    /// The store with every other handle kept out, for a purge or a scrub. Its reserve is theirs to
+    /// use until it is closed.
+    pub(super) fn store_alone(&self) -> Result<Store> {
+        self.release();
+        self.options.spend_reserve(&self.store_dir)?;
+        self.options.open_alone(&self.store_dir)
+    }
+
     /// For a store that was named by its directory: fails if it is only a copy of the data beside
     /// it, since OpenClaw would never see a change to it.
     pub(super) fn refuse_if_a_copy(&self) -> Result<()> {

@@ -80,7 +80,7 @@ impl Store {
     }
 
     pub(crate) fn is_backup(&self) -> bool {
-        self.engine.options.disk.open(&self.dir().join(MARK_NAME), Access::Read).is_ok()
+        self.engine.is_backup()
     }
 
     /// A store that cannot be written has a new one each time.
@@ -152,6 +152,12 @@ impl Store {
             }
         }
         Ok(lengths.is_empty() || copied.keys().next_back() <= lengths.keys().next_back())
+    }
+}
+
+impl Engine {
+    pub(super) fn is_backup(&self) -> bool {
+        self.options.disk.open(&self.dir.join(MARK_NAME), Access::Read).is_ok()
     }
 }
 

@@ -87,6 +87,17 @@ impl Engine {
         }
     }
 
+    pub fn disk_bytes(&self) -> Result<u64> {
+        let disk = self.options.disk.as_ref();
+        let segments = segment::on_disk(disk, &self.dir)?.into_iter();
+        let size = |path: PathBuf| {
+            disk.open(&path, Access::Read).and_then(|file| file.size()).if_present("read", &path)
+        };
+        let files =
+            segments.map(|id| segment::path(&self.dir, id)).chain([self.database_path.clone()]);
+        files.map(|path| Ok(size(path)?.unwrap_or(0))).sum()
+    }
+
     pub fn create_if_absent(&self) -> Result<()> {
         let _writer = Lock::writer(&self.dir, &self.options)?;
         if Self::exists(&self.dir, &self.options)? {
@@ -103,16 +114,26 @@ impl Engine {
     ) -> Result<Built> {
         let (disk, path) = (self.options.disk.as_ref(), self.dir.join(NEW_DATABASE_NAME));
         disk.remove(&path).if_present("remove", &path)?;
-        let database = Arc::new(Database::writable(&self.options, &path, Access::Create)?);
+        // Half of one would only fill a full disk further.
+        self.fill_database(&path, fill).inspect_err(|_| drop(disk.remove(&path)))?;
+        Ok(Built(path))
+    }
+
+    fn fill_database(
+        &self,
+        path: &Path,
+        fill: impl FnOnce(&mut Transaction<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let database = Arc::new(Database::writable(&self.options, path, Access::Create)?);
         self.write_directly(&database, true, |txn| {
             FORMAT.0.put(txn, FORMAT.1, &FORMAT_VERSION)?;
             COUNTERS.0.put(txn, COUNTERS.1, &Counters::default())
         })?;
         self.write_directly(&database, true, fill)?;
         if let Some(Database::Writable(database)) = Arc::into_inner(database) {
-            guard(&path, || Ok(database.close()?))?;
+            guard(path, || Ok(database.close()?))?;
         }
-        Ok(Built(path))
+        Ok(())
     }
 
     /// Runs `work` on `database` alone, past the log. With `may_spill` it need not be atomic.
@@ -235,7 +256,7 @@ impl Engine {
         drop(before);
         database.commit(&self.database_path, &[&tail, &changes]).inspect_err(|error| {
             // The log has all of it, so a checkpoint that found no room costs no write.
-            if error.io_kind() == Some(ErrorKind::StorageFull) {
+            if error.is_disk_full() {
                 let failed = locked(&self.database).take();
                 drop(failed);
             } else {
@@ -291,12 +312,10 @@ impl Drop for Engine {
 
 /// Whether `error` says that the store cannot be written at all.
 pub(crate) fn is_unwritable(error: &Error) -> bool {
-    use ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    use ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
     matches!(error, Error::WritesStopped { .. })
-        || matches!(
-            error.io_kind(),
-            Some(PermissionDenied | ReadOnlyFilesystem | StorageFull | QuotaExceeded)
-        )
+        || matches!(error.io_kind(), Some(PermissionDenied | ReadOnlyFilesystem))
+        || error.is_disk_full()
 }
 
 /// A lock, unless the store cannot be written and so needs none.

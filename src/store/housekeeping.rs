@@ -79,7 +79,7 @@ impl Engine {
         match self.try_lock_maintenance() {
             Err(Error::Busy { .. }) => self.checkpoint(),
             lock => lock
-                .and_then(|_lock| self.tidy())
+                .and_then(|_lock| self.tidy().map(|()| self.keep_reserve_unless_alone()))
                 .or_else(|error| self.checkpoint().and(Err(error))),
         }
     }
@@ -104,6 +104,15 @@ impl Engine {
         {
             self.shrink_database()?;
         }
-        self.write_only(|txn| txn.head.as_deref_mut().map_or(Ok(()), Head::cut_zeros))
+        self.write_only(|txn| txn.head.as_deref_mut().map_or(Ok(()), Head::cut_zeros))?;
+        // Whoever holds that lock may have given the reserve up, to work in its room.
+        self.try_lock_maintenance().map(|_lock| self.keep_reserve())
+    }
+
+    /// A purge has given it up until it is done.
+    fn keep_reserve_unless_alone(&self) {
+        if !self.options.is_alone {
+            self.keep_reserve();
+        }
     }
 }

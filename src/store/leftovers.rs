@@ -3,7 +3,6 @@
 //! In a store without a log, a database that was replaced by an older copy looks the same, and then
 //! they are the only copy of acknowledged lines.
 
-use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::ops::Range;
 
 use super::block::Stream;
@@ -103,7 +102,7 @@ impl Transaction<'_> {
 /// On a full disk they are what did not fit, and a cleanup has to get past them.
 fn keep_if_there_is_room(engine: &Engine, path: &std::path::Path, bytes: Range<u64>) -> Result<()> {
     match aside::keep(engine, path, bytes) {
-        Err(full) if matches!(full.io_kind(), Some(StorageFull | QuotaExceeded)) => Ok(()),
+        Err(full) if full.is_disk_full() => Ok(()),
         kept => kept.map(drop),
     }
 }

@@ -2,10 +2,11 @@
 
 use std::ops::Bound::Included;
 
-use super::block::Stream;
+use super::block::{Payload, Stream};
 use super::logs::{self, StoredLog};
 use super::pieces::Recipe;
 use super::schema::{BLOCKS, BlockKey, BlockRecord, LogId, PieceId};
+use super::segment::Segment;
 use super::table::{KeyRange, Order, View, prefixed};
 use super::{Snapshot, segment};
 use crate::session::{Chunk, LOST_RECORD, LogName, lines, records};
@@ -193,26 +194,35 @@ fn load_holding(
         if record.is_hole() {
             return Ok((held, Vec::new()));
         }
-        if let Some(segment) = view.segments().get(engine, record.segment)? {
-            let flawed = |flaw| segment.flawed(record.offset_bytes, flaw);
-            let payload = segment.block(key, &record)?.payload;
-            let is_recipe = payload.recipe.is_some();
-            let plain = payload.into_plain().map_err(flawed)?;
-            if !is_recipe {
-                return Ok((held, plain));
-            }
-            let whole = Recipe::parse(&plain).map_err(flawed)?.follow(|id| load_piece(view, id))?;
-            return Ok((held, whole.ok_or_else(|| flawed("does not fit its pieces"))?));
-        }
-        // A reclaim has deleted the segment since the view began, so the block is elsewhere now.
+        let damage = match view.segments().get(engine, record.segment)? {
+            None => segment::missing(engine, record.segment),
+            Some(segment) => match segment.block(key, &record) {
+                Ok(block) => return Ok((held, contents(view, &segment, &record, block.payload)?)),
+                Err(cut) if segment.size()? < record.end_bytes() => cut,
+                Err(error) => return Err(error),
+            },
+        };
+        // If a reclaim has deleted or cut the segment since the view began, the block is elsewhere.
         match holding(&engine.snapshot()?, wanted)? {
-            Some((_, moved)) if moved.segment == record.segment => {
-                return Err(segment::missing(engine, record.segment));
-            }
+            Some((_, moved)) if moved.segment == record.segment => return Err(damage),
             Some(moved) => (key, record) = moved,
-            None => {
-                return Err(Error::SourceChanged { path: engine.dir.clone() });
-            }
+            None => return Err(Error::SourceChanged { path: engine.dir.clone() }),
         }
     }
+}
+
+fn contents(
+    view: &impl View,
+    segment: &Segment,
+    record: &BlockRecord,
+    payload: Payload,
+) -> Result<Vec<u8>> {
+    let flawed = |flaw| segment.flawed(record.offset_bytes, flaw);
+    let is_recipe = payload.recipe.is_some();
+    let plain = payload.into_plain().map_err(flawed)?;
+    if !is_recipe {
+        return Ok(plain);
+    }
+    let whole = Recipe::parse(&plain).map_err(flawed)?.follow(|id| load_piece(view, id))?;
+    whole.ok_or_else(|| flawed("does not fit its pieces"))
 }

@@ -56,6 +56,8 @@ mod pointers;
 mod reclaim;
 mod repack;
 mod repair;
+mod reserve;
+mod rewrite;
 mod rows;
 mod schema;
 mod segment;
@@ -109,8 +111,7 @@ use crate::{Error, Missing, Result};
 pub struct Options {
     /// How long to wait for another process before failing with [`Error::Busy`]. 30 seconds.
     pub lock_timeout: Duration,
-    /// The most that a segment takes before the next is started. 32 MiB. Reclaim needs this much
-    /// free space.
+    /// The most that a segment takes before the next is started. 32 MiB.
     pub segment_bytes: u64,
     /// Where the files are. [`OsDisk`].
     pub disk: Arc<dyn Disk>,
@@ -210,18 +211,9 @@ impl Store {
         self.engine.options.tail_bytes
     }
 
-    /// The size of the store's files.
+    /// The size of the store's database and segments.
     pub fn disk_bytes(&self) -> Result<u64> {
-        let disk = self.engine.options.disk.as_ref();
-        let segments =
-            segment::on_disk(disk, self.dir())?.into_iter().map(|id| segment::path(self.dir(), id));
-        let size = |path: std::path::PathBuf| {
-            disk.open(&path, Access::Read).and_then(|file| file.size()).if_present("read", &path)
-        };
-        segments
-            .chain([self.engine.database_path.clone()])
-            .map(|path| Ok(size(path)?.unwrap_or(0)))
-            .sum()
+        self.engine.disk_bytes()
     }
 
     /// A view of the latest commit, by any process.

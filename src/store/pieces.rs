@@ -9,7 +9,7 @@ use serde_bytes::ByteBuf;
 
 use super::block::{Flaw, Packer, Payload};
 use super::schema::PieceId;
-use crate::session::{LogKind, lines};
+use crate::session::{LogKind, MAX_RECORD_BYTES, lines};
 
 /// An image or a system prompt is longer. Shorter strings compress better among their neighbours.
 const MIN_STRING_BYTES: usize = 16 << 10;
@@ -47,7 +47,8 @@ impl Recipe {
         mut load: impl FnMut(PieceId) -> Result<Vec<u8>, E>,
     ) -> Result<Option<Vec<u8>>, E> {
         let body = self.shared_body.map_or(Ok(self.body.into_vec()), &mut load)?;
-        let (mut whole, mut done) = (Vec::new(), 0);
+        let capacity = if self.strings.is_empty() { 0 } else { self.plain_bytes as usize };
+        let (mut whole, mut done) = (Vec::with_capacity(capacity.min(MAX_RECORD_BYTES)), 0);
         for (offset, id) in self.strings {
             let Some(before) =
                 body.get(done..offset as usize).filter(|_| whole.len() < self.plain_bytes as usize)

@@ -7,7 +7,7 @@ use super::disk::Access;
 use super::engine::Engine;
 use super::history::{self, Placed};
 use super::repack::{self, is_unpacked};
-use super::schema::{BASE, BLOCKS, LogId, SEGMENTS, SegmentId, SegmentKind, SegmentRecord, id_key};
+use super::schema::{BASE, BLOCKS, LogId, SegmentId, SegmentKind, SegmentRecord};
 use super::segment::{self, Segment};
 use super::shelf::Shelf;
 use super::table::{ALL, Order, View};
@@ -69,9 +69,20 @@ impl Store {
         deleted_rows: bool,
     ) -> Result<u64> {
         let before = self.disk_bytes()?;
-        if self.engine.reclaim(thoroughness, deleted_rows)? || deleted_rows {
-            self.shrink_database()?;
-        }
+        let reclaim = || -> Result<()> {
+            let did_any = self.engine.reclaim(thoroughness, deleted_rows)?;
+            if did_any || deleted_rows { self.shrink_database() } else { Ok(()) }
+        };
+        let outcome = match reclaim() {
+            Err(full)
+                if full.is_disk_full() && self.engine.options.spend_reserve(self.dir())? =>
+            {
+                reclaim()
+            }
+            outcome => outcome,
+        };
+        self.keep_reserve();
+        outcome?;
         Ok(before.saturating_sub(self.disk_bytes()?))
     }
 
@@ -173,8 +184,10 @@ impl Engine {
             is_wasteful && admits(record) && snapshot.end.is_none_or(|end| end.segment != *id)
         });
         drop(snapshot);
-        let mut victims = Vec::from_iter(segments.into_keys());
+        let mut victims = Vec::from_iter(segments.keys().copied());
         victims.sort_by_key(|id| usage.get(id).map_or(0, |used| used.live_bytes));
+        // Those of the log last: they have to be moved whole, and are deleted only at the end.
+        victims.sort_by_key(|id| segments[id].kind == SegmentKind::Log);
         for &id in &victims {
             self.rewrite(id, &victims, |snapshot, _| {
                 let all = log_reader::blocks(snapshot, ALL, Order::Ascending);
@@ -185,38 +198,6 @@ impl Engine {
             })?;
         }
         Ok(!victims.is_empty())
-    }
-
-    /// Copies what is `live` out of one of the `victims`, and lets go of it.
-    fn rewrite(
-        &self,
-        id: SegmentId,
-        victims: &[SegmentId],
-        live: impl FnOnce(&Snapshot, &SegmentRecord) -> Result<Vec<Placed>>,
-    ) -> Result<()> {
-        let snapshot = self.snapshot()?;
-        let record =
-            segment::all(&snapshot)?.remove(&id).ok_or_else(|| segment::missing(self, id))?;
-        let mut shelf = Shelf::new(&snapshot, victims.iter().copied().collect())?;
-        let moves = repack::write(&snapshot, live(&snapshot, &record)?, &mut shelf)?;
-        let mut folded = Vec::new();
-        if record.kind == SegmentKind::Log {
-            let file = snapshot.segments().require(self, id)?;
-            folded = history::fold(&snapshot, id, &file, record.len_bytes, &mut shelf)?;
-        }
-        drop(snapshot);
-        let shelved = shelf.finish()?;
-        self.write_only(|txn| txn.adopt(shelved))?;
-        // In small steps, since writers wait for each.
-        for some in moves.chunks(repack::MOVES_PER_COMMIT) {
-            self.write_only(|txn| some.iter().try_for_each(|one| txn.complete_move(one)))?;
-        }
-        self.write_only(|txn| {
-            folded.iter().try_for_each(|(key, block)| BLOCKS.put(txn, &key.to_bytes(), block))?;
-            SEGMENTS.remove(txn, &id_key(id.0))
-        })?;
-        // A segment of the log is needed until a checkpoint has passed it.
-        if record.kind == SegmentKind::Log { Ok(()) } else { self.delete_segment(id) }
     }
 
     /// Makes the log go on in a new segment.
@@ -240,12 +221,6 @@ impl Engine {
         drop(snapshot);
         let shelved = shelf.finish()?;
         self.write_only(|txn| txn.adopt(shelved).and_then(|()| txn.take_base(base)))
-    }
-
-    fn delete_segment(&self, id: SegmentId) -> Result<()> {
-        let (disk, path) = (&self.options.disk, segment::path(&self.dir, id));
-        disk.remove(&path).if_present("remove", &path)?;
-        disk.sync_dir(&self.dir.join(segment::DIR_NAME)).at("sync", &self.dir)
     }
 
     /// Checkpoints, and deletes the files and the bytes that no commit covers.

@@ -272,6 +272,10 @@ impl BlockRecord {
         u64::from(self.stored_bytes) + u64::from(self.piece_bytes)
     }
 
+    pub fn end_bytes(&self) -> u64 {
+        self.offset_bytes.saturating_add(self.stored_bytes.into())
+    }
+
     pub fn lies_where(&self, other: &Self) -> bool {
         (self.segment, self.offset_bytes) == (other.segment, other.offset_bytes)
     }

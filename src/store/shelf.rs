@@ -27,6 +27,8 @@ pub(super) struct Shelf {
     /// Those that are about to be deleted.
     closed: HashSet<SegmentId>,
     written: BTreeMap<SegmentId, Segment>,
+    /// The length that each of those had, until the shelf is finished.
+    former_bytes: Vec<(SegmentId, u64)>,
     has_new_files: bool,
     blocks: Vec<(BlockKey, BlockRecord)>,
 }
@@ -39,6 +41,7 @@ impl Shelf {
             last_id: COUNTERS.0.require(view, COUNTERS.1)?.segment,
             closed,
             written: BTreeMap::new(),
+            former_bytes: Vec::new(),
             has_new_files: false,
             blocks: Vec::new(),
         })
@@ -71,6 +74,7 @@ impl Shelf {
                 && segment.size()? >= known.len_bytes
             {
                 segment.file.resize(known.len_bytes).at("cut", &segment.path)?;
+                self.former_bytes.push((id, known.len_bytes));
                 self.written.insert(id, segment);
                 return Ok(id);
             }
@@ -86,13 +90,14 @@ impl Shelf {
         file.resize(0).and_then(|()| file.write_at(0, &segment::header())).at("write", &path)?;
         self.known
             .insert(id, SegmentRecord { len_bytes: segment::HEADER_BYTES, kind, dead_bytes: 0 });
+        self.former_bytes.push((id, 0));
         self.written.insert(id, Segment { file, path });
         (self.last_id, self.has_new_files) = (id.0, true);
         Ok(id)
     }
 
     /// Syncs the blocks and reads them back: no commit may point at what could be lost or wrong.
-    pub fn finish(self) -> Result<Shelved> {
+    pub fn finish(mut self) -> Result<Shelved> {
         let (engine, dir) = (&self.engine, self.engine.dir.join(segment::DIR_NAME));
         let sync = || {
             self.written
@@ -108,7 +113,21 @@ impl Shelf {
         for (key, record) in &self.blocks {
             self.written[&record.segment].block(*key, record)?;
         }
+        self.former_bytes.clear();
         Ok(Shelved(self.written.keys().map(|id| (*id, self.known[id])).collect()))
+    }
+}
+
+impl Drop for Shelf {
+    /// Work that found the disk full gives back what it took. What this leaves, a reclaim cuts off.
+    fn drop(&mut self) {
+        for (id, len_bytes) in &self.former_bytes {
+            let Segment { file, path } = &self.written[id];
+            _ = match len_bytes {
+                0 => self.engine.options.disk.remove(path),
+                _ => file.resize(*len_bytes),
+            };
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::lock::Lock;
 use super::logs::{self, StoredLog};
 use super::schema::{
     BlockKey, LOGS_BY_KEY, LOGS_BY_NAME, LogId, ROWS, RowRecord, SEGMENTS, SHARED_USES, SegmentId,
-    TableId, row_index,
+    SegmentKind, TableId, row_index,
 };
 use super::segment::{self, Segment};
 use super::table::{self, ALL, Order, View, prefixed};
@@ -320,15 +320,25 @@ fn check_segment(
     problems: &mut Problems,
 ) -> Result<()> {
     let engine = view.engine();
+    let latest = || SEGMENTS.get(&engine.snapshot()?, &super::schema::id_key(id.0));
     let Some(segment) = Segment::open(engine, id, Access::Read)? else {
-        let reclaimed_meanwhile =
-            SEGMENTS.get(&engine.snapshot()?, &super::schema::id_key(id.0))?.is_none();
-        return if reclaimed_meanwhile { Ok(()) } else { Err(segment::missing(engine, id)) };
+        // A reclaim may have deleted it meanwhile.
+        return if latest()?.is_none() { Ok(()) } else { Err(segment::missing(engine, id)) };
     };
-    for found in segment.walk(id, segment::HEADER_BYTES..committed_bytes.min(segment.size()?)) {
-        note(problems, found, None)?;
+    let walk = segment.walk(id, segment::HEADER_BYTES..committed_bytes.min(segment.size()?));
+    let mut flaws = Vec::from_iter(walk.filter_map(Result::err));
+    flaws.extend(segment.check_size(committed_bytes).err());
+    if !flaws.is_empty() && segment.size()? < committed_bytes {
+        // On a full disk a reclaim cuts it first.
+        match latest()? {
+            None => return Ok(()),
+            Some(now) if now.kind == SegmentKind::Closed && now.len_bytes < committed_bytes => {
+                return check_segment(view, id, now.len_bytes, problems);
+            }
+            Some(_) => {}
+        }
     }
-    segment.check_size(committed_bytes)?;
+    flaws.into_iter().try_for_each(|flaw| note(problems, Err::<(), _>(flaw), None).map(drop))?;
     match segment::has_known_version(&segment.read(0, segment::HEADER_BYTES as usize)?) {
         true => Ok(()),
         false => Err(Error::damaged(&segment.path, "its header is wrong")),

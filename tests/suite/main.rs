@@ -15,6 +15,7 @@ mod sandbox;
 mod scenes;
 #[path = "../support/sim_disk.rs"]
 mod sim_disk;
+#[path = "../support/stand_in.rs"]
 mod stand_in;
 #[cfg(unix)]
 mod stand_in_import;
@@ -30,6 +31,7 @@ mod damaged_database;
 #[cfg(unix)]
 mod following;
 mod format;
+mod full_disk;
 mod gateway;
 mod ingest;
 mod inspection;

@@ -3,12 +3,9 @@
 use clawstore::Error;
 use clawstore::ops::removal::Restore;
 use clawstore::session::Sessions;
-use clawstore::session::clock::DAY_MS;
-use serde_json::json;
 
-use crate::cleanup::noise;
 use crate::purging::unpacked;
-use crate::sandbox::{Sandbox, holders};
+use crate::sandbox::holders;
 use crate::scenes::{IN_FILES, IN_STORE, Scene, Seen, Stage, install};
 use crate::sim_disk::{Fate, Fault, SimDisk};
 
@@ -209,43 +206,4 @@ fn after_a_failed_sync_the_handle_takes_no_more_writes() {
     assert!(matches!(append(), Err(Error::WritesStopped { .. })));
     assert_eq!(store.snapshot().unwrap().last_records(&name, 9).unwrap().len(), 3);
     assert_eq!(store.verify().unwrap().uncommitted_bytes, 0);
-}
-
-#[test]
-fn cleanup_frees_space_on_a_nearly_full_disk() {
-    let sandbox = Sandbox::new();
-    for number in 0..40 {
-        let rest = if number % 2 == 0 { "hook" } else { "slack:group" };
-        sandbox.session(
-            &format!("{rest}:{number}"),
-            &format!("s{number:02}"),
-            DAY_MS,
-            &[&noise(number, 100_000)],
-        );
-    }
-    sandbox.config(json!({"session": {"maintenance": {"maxDiskBytes": 1}}}));
-    let disk = SimDisk::new(&sandbox.path(".openclaw/agents/main"));
-    let mut options = disk.options();
-    options.segment_bytes = 200_000;
-    let target = sandbox.target(&options);
-    target.migrate(&|_| {}).unwrap();
-    let used = || disk.files().values().map(Vec::len).sum::<usize>();
-    let before = used();
-    disk.set_free_bytes(400_000);
-    let plan = target
-        .plan_cleanup(
-            &clawstore::ops::CleanupOptions { enforce: true, ..Default::default() },
-            sandbox.now_ms,
-        )
-        .unwrap();
-    assert_eq!(
-        target
-            .apply_cleanup(&plan, &clawstore::store::Removal::new("", sandbox.now_ms))
-            .unwrap()
-            .removed
-            .len(),
-        20
-    );
-    assert!(used() < before * 6 / 10, "{} of {before}", used());
-    assert_eq!(clawstore::ops::admin::verify(&target).unwrap().unwrap().problems, []);
 }

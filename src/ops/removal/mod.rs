@@ -42,9 +42,12 @@ pub fn place_of(target: &Target, plan: &Cleanup) -> Result<Place> {
 pub(super) fn apply(target: &Target, plan: &Cleanup, run: &Removal) -> Result<Cleanup> {
     let mut done = Cleanup { removed: Vec::new(), ..plan.clone() };
     let has_work = !plan.removed.is_empty();
-    let outcome = retrying(|| {
+    let mut attempt = |is_full: bool| {
         let mut venue = venue::choose(target)?;
         venue.check_can_remove(&plan.removed)?;
+        if is_full {
+            venue.make_room(&plan.removed, &plan.rules.retention)?;
+        }
         done.place = Some(venue.place());
         costs::keep(target, &plan.removed)?;
         done.kept.clone_from(&plan.kept);
@@ -53,7 +56,18 @@ pub(super) fn apply(target: &Target, plan: &Cleanup, run: &Removal) -> Result<Cl
         let mut steps = plan.removed.clone();
         steps.retain(|step| !done.removed[..earlier].contains(step));
         if has_work { venue.remove(&steps, run, &mut done) } else { Ok(()) }
-    });
+    };
+    let outcome = match retrying(|| attempt(false)) {
+        Err(full) if full.is_disk_full() => {
+            // A failed write may have stopped this handle for good.
+            target.release();
+            target
+                .options
+                .spend_reserve(target.store_dir())
+                .and_then(|_| retrying(|| attempt(true)))
+        }
+        outcome => outcome,
+    };
     done.keep_order_of(plan);
     let Some(store) = target.store()? else { return outcome.map(|()| done) };
     let noted = runs::note_removal(target, &store, &done, run);

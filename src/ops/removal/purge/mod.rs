@@ -61,10 +61,12 @@ fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
 
     let (shared, alone);
     let store: Option<&Store> = if erases {
-        drop(target.create_store()?);
-        target.release();
-        alone = target.options.open_alone(target.store_dir())?;
-        Some(&alone)
+        alone = match target.create_store().map(drop) {
+            // A new store would only remember what the calls cost.
+            Err(full) if full.is_disk_full() && files_are_free => None,
+            created => Some(created.and_then(|()| target.store_alone())?),
+        };
+        alone.as_ref()
     } else {
         shared = target.store()?;
         shared.as_deref()
@@ -85,8 +87,15 @@ fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
         session_ids: std::mem::take(&mut traces.session_ids),
         still_held_by: traces.holders(target, &erasure, snapshot.as_ref(), source.as_ref())?,
     };
-    let (Some(store), Some(snapshot)) = (store.filter(|_| erases), snapshot) else {
+    if !erases {
         return Ok(purge);
+    }
+    let erase_files = || {
+        let source = source.as_ref().filter(|_| edits_files);
+        source.map_or(Ok(()), |source| erase_files(target, source, &erasure))
+    };
+    let (Some(store), Some(snapshot)) = (store, snapshot) else {
+        return erase_files().map(|()| purge);
     };
 
     let tombstones = tombstones::of(&erasure, &snapshot, source.as_ref())?;
@@ -94,19 +103,15 @@ fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
     let mut ledger = Ledger::of(&snapshot)?;
     ledger.read(&snapshot, stored.into_iter().map(|log| (log, 0)).collect(), &|_, _| Ok(()))?;
     if let Some(source) = &source {
-        ledger.read(
-            source,
-            erasure.in_source.iter().map(|found| (found.log.clone(), 0)).collect(),
-            &|_, _| Ok(()),
-        )?;
+        let logs = erasure.in_source.iter().map(|found| (found.log.clone(), 0));
+        ledger.read(source, logs.collect(), &|_, _| Ok(()))?;
     }
     ledger.forget_keys(|key| choice.keys.contains(key));
     drop(snapshot);
+    // The files first: only the store can tell whose some of them are, and on a full disk they
+    // make room.
+    erase_files()?;
     ledger.save(store)?;
-    // The files first, since only the store can tell whose some of them are.
-    if let Some(source) = source.as_ref().filter(|_| edits_files) {
-        erase_files(target, source, &erasure)?;
-    }
     erase_in_store(store, &erasure, &tombstones).map(|()| purge)
 }
 

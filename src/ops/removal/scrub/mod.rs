@@ -88,8 +88,7 @@ pub fn scrub(target: &Target, secrets: &Secrets, now_ms: i64) -> Result<Scrub> {
     }
     target.read(Scope::Everything, |_| Ok(()))?;
     let has_store = target.store()?.is_some();
-    target.release();
-    let store = has_store.then(|| target.options.open_alone(target.store_dir())).transpose()?;
+    let store = has_store.then(|| target.store_alone()).transpose()?;
     // The files first: what they still had would be copied in again.
     if let Some(mirror) = &target.mirror {
         let is_owner = |store: &Store| mirror.is_owned_by(store);

@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::iter;
 
 use super::arrival::{free_session_id, mark_archived, mark_unarchived, session_of};
+use super::survey::{Leaving, Survey};
 use super::{Arrival, Edit, Folder, Maintenance, Place, RowChange, Venue, store, whole_source};
 use crate::mirror::{self, Mirror};
-use crate::openclaw::{Source, SourceLog};
+use crate::openclaw::Source;
 use crate::ops::Target;
-use crate::ops::removal::stock::{self, SourceRows, left_in_folder};
+use crate::ops::removal::stock::left_in_folder;
 use crate::ops::removal::{Cleanup, Kept};
-use crate::policy::retention::HeldLog;
-use crate::policy::{Fate, Item, Step};
+use crate::policy::{Fate, Item, Retention, Step};
 use crate::session::{ArchiveReason, Chunk, Detail, Log, LogName, Session, Sessions, Severity};
 use crate::store::{Removal, Snapshot, TrashEntry};
 use crate::{Error, Missing, Refusal, Result};
@@ -19,6 +19,8 @@ use crate::{Error, Missing, Refusal, Result};
 pub(super) struct InFiles<'t> {
     pub target: &'t Target,
     pub mirror: &'t Mirror,
+    /// The logs that were erased by themselves to make room.
+    pub erased: HashSet<LogName>,
 }
 
 impl InFiles<'_> {
@@ -39,50 +41,43 @@ impl Venue for InFiles<'_> {
         Place::Files
     }
 
+    /// The rows stay for now, since a new index takes room.
+    fn make_room(&mut self, steps: &[Step], retention: &Retention) -> Result<()> {
+        let source = whole_source(self.target, self.mirror)?;
+        let steps =
+            steps.iter().filter(|step| step.fate == Fate::Erase && !store::is_for_the_store(step));
+        let survey = Survey::of(&source, steps.collect(), retention, &self.erased)?;
+        for step in &survey.erased_alone {
+            if let Item::Log(log) = &step.item {
+                self.erased.insert(log.name.clone());
+            }
+        }
+        let alone = survey.erased_alone.iter().filter_map(|step| survey.file_of(step));
+        let of_sessions = survey.leaving.iter().map(|leaving| leaving.file.path.as_path());
+        let folder = self.folder(&source);
+        alone.chain(of_sessions).try_for_each(|path| folder.remove(path))?;
+        folder.sync()
+    }
+
     /// Copies go into the store, then the index is replaced, and then the files that it no longer
     /// names go.
     fn remove(&mut self, steps: &[Step], run: &Removal, done: &mut Cleanup) -> Result<()> {
         let (Maintenance { store, _lock }, source) = self.begin()?;
-        let (folder, rows) = (self.folder(&source), SourceRows::read(&source)?);
-        let holdings =
-            stock::of_source(&source, &rows, &[], &done.rules.retention.without_budget())?;
-        let held: HashMap<&LogName, &HeldLog> =
-            holdings.logs.iter().map(|held| (&held.log.name, held)).collect();
-        let files: HashMap<&LogName, &SourceLog> =
-            source.source_logs()?.iter().map(|found| (&found.log.name, found)).collect();
-        let mut histories = holdings.histories();
-
-        let (ours, mut theirs): (Vec<_>, Vec<_>) =
+        let (ours, theirs): (Vec<_>, Vec<_>) =
             steps.iter().partition(|step| store::is_for_the_store(step));
-        let keys = theirs.iter().filter_map(|step| step.key().map(str::to_owned)).collect();
-        let live = source.sessions(&keys, Detail::Brief)?;
-        theirs.retain(|step| match &step.item {
-            Item::Session { key, as_planned } => {
-                let written_at_ms = histories.written_at_ms(key);
-                let holds =
-                    live.get(key).is_some_and(|now| as_planned.still_holds(now, written_at_ms));
-                done.kept.extend((!holds).then(|| (key.clone(), Kept::Changed)));
-                holds
-            }
-            Item::Log(log) => held.get(&log.name).is_some_and(|now| {
-                now.users.is_empty() && now.log.modified_at_ms == log.modified_at_ms
-            }),
-            _ => true,
-        });
-        let (sessions, others): (Vec<&Step>, Vec<&Step>) =
-            theirs.iter().partition(|step| step.key().is_some());
-        let (erased_alone, trashed_alone): (Vec<&Step>, Vec<&Step>) =
-            others.iter().partition(|step| step.fate == Fate::Erase);
+        let survey = Survey::of(&source, theirs, &done.rules.retention, &self.erased)?;
+        let Survey { rows, sessions, erased_alone, trashed_alone, leaving, .. } = &survey;
+        done.kept.extend(survey.changed_keys.iter().map(|key| (key.clone(), Kept::Changed)));
+        let folder = self.folder(&source);
         let remove_files = |steps: &[&Step]| {
-            steps.iter().try_for_each(|step| match &step.item {
-                Item::Log(log) => folder.remove(&files[&log.name].path),
-                Item::Leftover { path, .. } => folder.remove(path),
-                _ => Ok(()),
-            })
+            steps
+                .iter()
+                .filter_map(|step| survey.file_of(step))
+                .try_for_each(|path| folder.remove(path))
         };
 
         // What needs no copy goes first, which on a full disk makes room for the rest.
-        remove_files(&erased_alone)?;
+        remove_files(erased_alone)?;
         let emptied: HashSet<u64> =
             HashSet::from_iter(ours.iter().filter_map(|step| match step.item {
                 Item::TrashEntry { id, .. } => Some(id),
@@ -94,58 +89,39 @@ impl Venue for InFiles<'_> {
             unused.try_for_each(|name| folder.remove(&folder.path(name)))?;
         }
         folder.sync()?;
-        store::trash_copies(&store, &erased_alone, run, false)?;
+        store::trash_copies(&store, erased_alone, run, false)?;
         done.removed.extend(erased_alone.iter().copied().cloned());
         store::remove(&store, &ours, run, done)?;
 
-        let removed: HashSet<&str> = sessions
-            .iter()
-            .filter(|step| step.fate != Fate::Archive)
-            .filter_map(|step| step.key())
-            .collect();
-        let erased: HashSet<&Item> = erased_alone.iter().map(|step| &step.item).collect();
-        let mut leaving = Vec::new();
-        for &step in sessions.iter().filter(|step| step.fate != Fate::Archive) {
-            let mut history = histories.take(step, |key| removed.contains(key));
-            history.retain(|held| !erased.contains(&Item::Log(held.log.clone())));
-            leaving.push((step, history));
-        }
-        let (mut keys, mut logs) = (BTreeSet::new(), HashSet::new());
-        for (step, history) in leaving.iter().filter(|(step, _)| step.fate == Fate::Trash) {
-            keys.extend(step.key().map(str::to_owned));
-            logs.extend(history.iter().map(|held| held.log.name.clone()));
-        }
-        for step in &trashed_alone {
+        let trashed = sessions.iter().filter(|step| step.fate == Fate::Trash);
+        let keys = trashed.filter_map(|step| step.key().map(str::to_owned)).collect();
+        let of_trashed = leaving.iter().filter(|leaving| leaving.fate == Fate::Trash);
+        let mut logs = HashSet::from_iter(of_trashed.map(|leaving| leaving.file.log.name.clone()));
+        for step in trashed_alone {
             if let Item::Log(log) = &step.item {
                 logs.insert(log.name.clone());
             }
         }
         self.mirror.keep_copies(&store, &source, &keys, &logs)?;
-        store::trash_copies(&store, &trashed_alone, run, false)?;
+        store::trash_copies(&store, trashed_alone, run, false)?;
         done.removed.extend(trashed_alone.iter().copied().cloned());
 
         if !sessions.is_empty() {
-            store::note_pending(&store, &sessions, run)?;
-            folder.change_index(&index_changes(&source, &sessions, run)?, iter::empty())?;
+            store::note_pending(&store, sessions, run)?;
+            folder.change_index(&index_changes(&source, sessions, run)?, iter::empty())?;
             done.removed.extend(sessions.iter().copied().cloned());
-            store::trash_copies(&store, &sessions, run, false)?;
+            store::trash_copies(&store, sessions, run, false)?;
         }
 
         let tidy = || {
-            remove_files(&trashed_alone)?;
-            for (step, history) in &leaving {
-                for held in history {
-                    let (name, file) = (&held.log.name, files[&held.log.name]);
-                    if step.fate == Fate::Trash
-                        && held.is_current_transcript()
-                        && !file.is_compressed()
-                    {
-                        let archive =
-                            folder.free_archive_name(name, ArchiveReason::Deleted, run.at_ms);
-                        folder.rename(&file.path, &archive)?;
-                    } else {
-                        folder.remove(&file.path)?;
-                    }
+            remove_files(trashed_alone)?;
+            for Leaving { file, fate, is_current_transcript } in leaving {
+                if *fate == Fate::Trash && *is_current_transcript && !file.is_compressed() {
+                    let name = &file.log.name;
+                    let archive = folder.free_archive_name(name, ArchiveReason::Deleted, run.at_ms);
+                    folder.rename(&file.path, &archive)?;
+                } else {
+                    folder.remove(&file.path)?;
                 }
             }
             folder.sync()

@@ -11,6 +11,7 @@ mod gateway;
 mod import;
 mod presence;
 mod store;
+mod survey;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
@@ -29,7 +30,7 @@ use crate::mirror::{Coverage, Mirror, Relation};
 use crate::openclaw::Source;
 use crate::ops::edit::Rewrite;
 use crate::ops::{Owner, Target};
-use crate::policy::Step;
+use crate::policy::{Retention, Step};
 use crate::session::{LogName, Session, Sessions, SourceFormat};
 use crate::store::{Lock, Removal, Store};
 use crate::{Error, Refusal, Result};
@@ -63,6 +64,12 @@ pub(crate) trait Venue {
 
     /// Fails if [`Venue::put_back`] and [`Venue::rewrite`] would be refused whatever they are given.
     fn check_can_write(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// For a full disk: does the part of `steps` that frees space and takes none. [`Venue::remove`]
+    /// then does the rest, and reports all of it.
+    fn make_room(&mut self, _steps: &[Step], _retention: &Retention) -> Result<()> {
         Ok(())
     }
 
@@ -104,7 +111,7 @@ pub(crate) fn choose(target: &Target) -> Result<Box<dyn Venue + '_>> {
     Ok(if target.owner_after(Coverage::ROWS)? == Owner::Store {
         Box::new(store::InStore(target))
     } else if source_format(target)? == Some(SourceFormat::Legacy) {
-        Box::new(files::InFiles { target, mirror })
+        Box::new(files::InFiles { target, mirror, erased: Default::default() })
     } else {
         Box::new(import::ThroughImport { target, mirror })
     })

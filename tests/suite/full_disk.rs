@@ -1,0 +1,137 @@
+//! Cleanup and purge free space on a disk that has not one byte of it.
+
+use clawstore::Result;
+use clawstore::ops::admin::verify;
+use clawstore::ops::removal::purge;
+use clawstore::ops::{CleanupOptions, Scope, Target};
+use clawstore::session::clock::DAY_MS;
+use clawstore::store::Removal;
+use serde_json::json;
+
+use crate::cleanup::noise;
+use crate::purging::unpacked;
+use crate::sandbox::{SESSIONS, Sandbox, holders};
+use crate::scenes::{Stage, text_of};
+use crate::sim_disk::{Fate, SimDisk};
+
+const SESSION_BYTES: usize = 150_000;
+
+/// Every other session is one that the disk budget takes. A segment has more of the others than the
+/// reserve has room for.
+fn install(count: u64) -> Sandbox {
+    let sandbox = Sandbox::new();
+    for number in 0..count {
+        let rest = if number % 2 == 0 { "hook" } else { "slack:group" };
+        let text = format!("mark{number}x {}", noise(number, SESSION_BYTES));
+        sandbox.session(&format!("{rest}:{number}"), &format!("s{number:02}"), DAY_MS, &[&text]);
+    }
+    sandbox.config(json!({"session": {"maintenance": {"maxDiskBytes": 1}}}));
+    sandbox
+}
+
+fn target(stage: &Stage) -> Target {
+    let mut options = stage.disk.options();
+    (options.segment_bytes, options.tail_bytes) = (32 << 20, 1 << 20);
+    stage.sandbox.target(&options)
+}
+
+fn in_store(sandbox: &Sandbox) -> Stage<'_> {
+    let stage = Stage { sandbox, disk: SimDisk::new(&sandbox.path(".openclaw/agents/main")) };
+    target(&stage).migrate(&|_| {}).unwrap();
+    std::fs::remove_dir_all(sandbox.path(SESSIONS)).unwrap();
+    target(&stage).owner().unwrap();
+    stage.on(stage.disk.copy())
+}
+
+fn used_bytes(stage: &Stage) -> usize {
+    stage.disk.files().values().map(Vec::len).sum()
+}
+
+fn clean(stage: &Stage) -> Result<usize> {
+    let (target, now_ms) = (target(stage), stage.sandbox.now_ms);
+    let plan =
+        target.plan_cleanup(&CleanupOptions { enforce: true, ..Default::default() }, now_ms)?;
+    Ok(target.apply_cleanup(&plan, &Removal::new("", now_ms))?.removed.len())
+}
+
+fn groups(stage: &Stage) -> Vec<(String, Option<String>)> {
+    let sessions = stage.see().unwrap().sessions.into_iter();
+    sessions.filter(|(key, _)| key.contains("group")).map(|(key, (_, text))| (key, text)).collect()
+}
+
+#[test]
+fn cleanup_frees_space_in_a_store_and_a_power_cut_meanwhile_loses_nothing() {
+    let sandbox = install(80);
+    let stage = in_store(&sandbox);
+    let (before, kept) = (used_bytes(&stage), groups(&stage));
+    let reader = target(&stage).store().unwrap().unwrap().snapshot().unwrap();
+    let read_all = || {
+        let names = (1..80).step_by(2).map(|number| format!("s{number:02}"));
+        let names = names.map(|id| clawstore::session::LogName::for_session(&id));
+        Vec::from_iter(names.map(|name| text_of(&reader, &name).unwrap()))
+    };
+    let read_before = read_all();
+
+    stage.disk.set_free_bytes(0);
+    assert_eq!(clean(&stage).unwrap(), 40);
+    assert!(used_bytes(&stage) < before * 65 / 100, "{} of {before}", used_bytes(&stage));
+    assert!(read_all() == read_before, "a reader who came before it");
+
+    let steps = stage.disk.steps();
+    for seed in crate::seeds(4) {
+        let step = fastrand::Rng::with_seed(seed).usize(..=steps);
+        let cut = stage.on(stage.disk.after_power_cut(step, Fate::Mixed(seed)));
+        let what = format!("CLAWSTORE_TEST_SEED={seed}: step {step} of {steps}");
+        assert_eq!(verify(&target(&cut)).unwrap().unwrap().problems, [], "{what}");
+        assert!(groups(&cut) == kept, "{what}");
+    }
+    assert_eq!(verify(&target(&stage)).unwrap().unwrap().problems, []);
+    assert!(groups(&stage) == kept);
+}
+
+#[test]
+fn a_purge_frees_space_in_a_store_and_leaves_a_reserve_for_the_next() {
+    let sandbox = install(40);
+    let stage = in_store(&sandbox);
+    let kept = groups(&stage);
+    for numbers in [0..20, 20..40] {
+        let before = used_bytes(&stage);
+        stage.disk.set_free_bytes(0);
+        let keys = numbers.clone().step_by(2).map(|number| format!("agent:main:hook:{number}"));
+        purge(&target(&stage), &Vec::from_iter(keys)).unwrap();
+        assert!(
+            used_bytes(&stage) < before - 5 * SESSION_BYTES,
+            "{} of {before}",
+            used_bytes(&stage)
+        );
+        let files = stage.disk.files().into_iter();
+        let files =
+            unpacked(files.map(|(path, bytes)| (path.display().to_string(), bytes)).collect());
+        assert_eq!(holders(&files, &format!("mark{}x", numbers.start)), [""; 0]);
+    }
+    let found = verify(&target(&stage)).unwrap().unwrap();
+    assert_eq!((found.problems, found.unfinished_purge), (Vec::new(), false));
+    assert!(groups(&stage) == kept);
+}
+
+#[test]
+fn cleanup_and_purge_free_space_in_legacy_files_that_have_no_store() {
+    let changes: [fn(&Stage); 2] = [
+        |stage| assert_eq!(clean(stage).unwrap(), 20),
+        |stage| {
+            let keys = (0..40).step_by(2).map(|number| format!("agent:main:hook:{number}"));
+            assert_eq!(purge(&target(stage), &Vec::from_iter(keys)).unwrap().log_count, 20);
+        },
+    ];
+    for change in changes {
+        let sandbox = install(40);
+        let stage = Stage::new(&sandbox);
+        let (before, kept) = (used_bytes(&stage), groups(&stage));
+        stage.disk.set_free_bytes(0);
+        change(&stage);
+        assert!(used_bytes(&stage) < before * 65 / 100, "{} of {before}", used_bytes(&stage));
+        assert!(groups(&stage) == kept);
+        let listed = target(&stage).read(Scope::Rows, |view| view.list(&Default::default()));
+        assert_eq!(listed.unwrap().total_count, 20);
+    }
+}
