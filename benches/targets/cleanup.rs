@@ -21,11 +21,15 @@ pub fn run(bench: &Bench) {
     bench.figure("`cleanup --dry-run`, `large`", ms, "ms", Target::None);
     let mut keys = (1..).map(|number| format!("agent:main:hook:{}", 5 * number - 1));
     let mut purge = || large.time_ms(&["sessions", "purge", "--yes", &keys.next().unwrap()]);
-    let mut read_all =
-        || large.time_ms(&["sessions", "search", "--regex", r"\d\d\D\d\d\d\d\d\d\d"]);
-    let [ms, read_ms] = medians(3, [&mut purge, &mut read_all]);
+    let index = large.sessions_dir().join("sessions.json");
+    let mut copy_index = || {
+        let (started, copy) = (std::time::Instant::now(), large.state_dir().join("copy"));
+        fs::copy(&index, &copy).and_then(|_| File::open(copy)?.sync_all()).unwrap();
+        started.elapsed().as_secs_f64() * 1e3
+    };
+    let [ms, floor_ms] = medians(3, [&mut purge, &mut copy_index]);
     let measure = "`purge` of one session of `large`";
-    bench.compare(measure, ms, ("reading the store once", read_ms), "ms", Target::None);
+    bench.compare(measure, ms, ("writing its `sessions.json` anew", floor_ms), "ms", Target::None);
     purge_half(bench);
     bench.linear("Cleanup through a Gateway that answers at once, sessions", 1000, |count| {
         through_gateway_ms(bench, count)

@@ -54,7 +54,7 @@ pub fn run(bench: &Bench) {
     }
     let [beside_ms, alone_ms] = medians(
         7,
-        [&mut || large.time_ms(&["sessions", "search", "uokka"]), &mut || {
+        [&mut || large.time_ms(&["sessions", "search", "uokka", "--json"]), &mut || {
             time_ms(&mut alone("uokka"))
         }],
     );

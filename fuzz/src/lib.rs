@@ -18,6 +18,8 @@ pub mod sim_disk;
 
 /// A migration costs as much as many reads, so only one input in this many gets one.
 const MIGRATE_ONE_IN: u32 = 32;
+const BLOCK_MAGIC: &[u8] = b"\xc1blk";
+const BLOCK_HEADER_BYTES: usize = 52;
 
 /// An install whose agent `main` has the given files.
 pub struct Agent {
@@ -148,4 +150,23 @@ pub fn has_byte_order_mark(file: &[u8]) -> bool {
 
 pub fn contains(bytes: &[u8], part: &[u8]) -> bool {
     memchr::memmem::find(bytes, part).is_some()
+}
+
+/// Corrects the checksums in a segment, and returns where its blocks seem to start.
+pub fn seal_blocks(segment: &mut [u8]) -> Vec<usize> {
+    let starts = Vec::from_iter(memchr::memmem::find_iter(segment, BLOCK_MAGIC));
+    starts.iter().rev().for_each(|&at| _ = seal(&mut segment[at..]));
+    starts
+}
+
+/// Gives a block its checksum, unless a reserved byte asks to leave it damaged.
+fn seal(block: &mut [u8]) -> Option<()> {
+    let header = block.first_chunk::<BLOCK_HEADER_BYTES>().filter(|header| header[18] == 0)?;
+    let number = |at: usize, len: usize| {
+        header[at..at + len].iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte))
+    };
+    let end = BLOCK_HEADER_BYTES + number(8, 4) + number(12, 2) + number(14, 2);
+    let checksum = crc32fast::hash(block.get(8..end)?);
+    block[4..8].copy_from_slice(&checksum.to_le_bytes());
+    Some(())
 }

@@ -8,15 +8,11 @@ use clawstore::Error;
 use clawstore::session::{LogName, Row, Session};
 use clawstore::store::{Access, Disk, Store};
 use clawstore_fuzz::sim_disk::SimDisk;
-use clawstore_fuzz::{Contents, contains};
-
-const BLOCK_MAGIC: &[u8] = b"\xc1blk";
-const BLOCK_HEADER_BYTES: usize = 52;
+use clawstore_fuzz::{Contents, contains, seal_blocks};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (dir, mut segment) = (Path::new("/store"), input.to_vec());
-    let starts = Vec::from_iter(memchr::memmem::find_iter(input, BLOCK_MAGIC));
-    starts.iter().rev().for_each(|&at| _ = seal(&mut segment[at..]));
+    let starts = seal_blocks(&mut segment);
 
     let disk = SimDisk::new(&dir.join("segments"));
     let file = disk.open(&dir.join("segments/00000001.seg"), Access::Create).unwrap();
@@ -28,8 +24,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let store = options.open(dir).unwrap().unwrap();
     let recovered = read_verified(&store);
-    let is_compressed = |&at: &usize| segment.get(at + 17).is_some_and(|flags| flags & 1 == 1);
-    if !starts.iter().any(is_compressed) {
+    let is_compressed_or_recipe = |&at: &usize| segment.get(at + 17).is_some_and(|flags| flags & 5 != 0);
+    if !starts.iter().any(is_compressed_or_recipe) {
         let logs = recovered.logs.iter().filter(|(name, _)| name.kind().has_records());
         for line in logs.flat_map(|(_, log)| log.data.split_inclusive(|&byte| byte == b'\n')) {
             assert!(line.ends_with(b"\n") && contains(&segment, line), "a line was made up");
@@ -45,18 +41,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     options.repair(dir).unwrap();
     assert_eq!(read_verified(&options.open(dir).unwrap().unwrap()), written);
 });
-
-/// Gives a block its checksum, unless a reserved byte asks to leave it damaged.
-fn seal(block: &mut [u8]) -> Option<()> {
-    let header = block.first_chunk::<BLOCK_HEADER_BYTES>().filter(|header| header[18] == 0)?;
-    let number = |at: usize, len: usize| {
-        header[at..at + len].iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte))
-    };
-    let end = BLOCK_HEADER_BYTES + number(8, 4) + number(12, 2) + number(14, 2);
-    let checksum = crc32fast::hash(block.get(8..end)?);
-    block[4..8].copy_from_slice(&checksum.to_le_bytes());
-    Some(())
-}
 
 fn read_verified(store: &Store) -> Contents {
     assert_eq!(store.verify().unwrap().problems, []);

@@ -30,6 +30,8 @@ const WORDS_PART_BYTES: usize = 192 << 10;
 const LISTS_PART_BYTES: usize = 32 << 10;
 /// A run ends when building it takes about this much memory.
 const MAX_RUN_BYTES: usize = 24 << 20;
+/// Or when it covers this much, since a purge has all of that read again.
+const MAX_RUN_PLAIN_BYTES: u64 = 256 << 20;
 /// What a word takes in memory, besides its letters and its list.
 const WORD_BYTES: usize = 112;
 /// A part of more words than this is taken to rule nothing out.
@@ -112,7 +114,7 @@ impl Builder {
         self.head.passages.push(passage);
         self.head.plain_bytes += plain_bytes;
         self.memory_bytes += 2 * size_of::<Passage>();
-        if self.memory_bytes < MAX_RUN_BYTES {
+        if self.memory_bytes < MAX_RUN_BYTES && self.head.plain_bytes < MAX_RUN_PLAIN_BYTES {
             return Ok(());
         }
         std::mem::replace(self, Self::new(self.number + 1)).write(attaching)

@@ -73,32 +73,38 @@ impl Phrase {
 pub(super) struct Phrases {
     /// A bit for each hash.
     seen: Vec<u64>,
+    distinct: Vec<Phrase>,
     before: [Edges; 2],
 }
 
 impl Phrases {
     pub fn new() -> Self {
-        Self { seen: vec![0; (1 << HASH_BITS) / 64], before: Default::default() }
+        Self {
+            seen: vec![0; (1 << HASH_BITS) / 64],
+            distinct: Vec::new(),
+            before: Default::default(),
+        }
     }
 
     pub fn add(&mut self, word: &[u8]) {
         let ([first, second], third) = (self.before, Edges::of(word));
         for phrase in [Phrase::of_two(second, third), Phrase::of_three(first, second, third)] {
             let Phrase(hash) = phrase.unwrap_or(Phrase(0));
-            self.seen[hash as usize / 64] |= u64::from(phrase.is_some()) << (hash % 64);
+            let (bits, bit) =
+                (&mut self.seen[hash as usize / 64], u64::from(phrase.is_some()) << (hash % 64));
+            // Without a branch, which would be guessed wrong for every other word.
+            self.distinct.push(Phrase(hash));
+            self.distinct.truncate(self.distinct.len() - usize::from(bit & !*bits == 0));
+            *bits |= bit;
         }
         self.before = [second, third];
     }
 
     pub fn into_filter(self) -> Vec<u8> {
-        let count: usize = self.seen.iter().map(|bits| bits.count_ones() as usize).sum();
-        let mut filter = vec![0; (count * BITS_PER_PHRASE).div_ceil(8)];
-        for (first, mut bits) in (0..).step_by(64).zip(self.seen) {
-            while bits != 0 {
-                let (byte, bit) = Phrase(first + bits.trailing_zeros()).place_among(filter.len());
-                filter[byte] |= bit;
-                bits &= bits - 1;
-            }
+        let mut filter = vec![0; (self.distinct.len() * BITS_PER_PHRASE).div_ceil(8)];
+        for phrase in self.distinct {
+            let (byte, bit) = phrase.place_among(filter.len());
+            filter[byte] |= bit;
         }
         filter
     }

@@ -5,15 +5,14 @@ use super::plan::{Action, Job, Plan};
 use super::sieve::Sieve;
 use super::{HealthCheck, Mode, Pass, Progress, SeenLog};
 use crate::openclaw::{LogEnd, LogReader, Source};
-use crate::session::{
-    ArchiveReason, CHUNK_BYTES, Chunk, Digest, Facts, Log, LogKind, Severity, records,
-};
+use crate::session::{ArchiveReason, Chunk, Digest, Facts, Log, LogKind, Severity, records};
 use crate::store::{Packed, Packer, StoredLog, Transaction};
 use crate::sync::map_in_order;
 use crate::{Error, Result};
 
-/// Enough chunks to keep the cores busy during a commit.
-const CHUNKS_AHEAD: usize = 48;
+/// Enough to keep the cores busy during a commit. A step counts as a unit at least.
+const UNITS_AHEAD: usize = 384;
+const UNIT_BYTES: usize = 64 << 10;
 /// A commit costs two syncs. A kill loses at most this much work.
 const BATCH_BYTES: usize = 8 << 20;
 const BATCH_STEPS: usize = 8192;
@@ -61,7 +60,7 @@ impl Pass<'_> {
             .zip(sieves)
             .flat_map(|(job, sieve)| steps(source, job, sieve, mode).map(move |step| (job, step)));
         let weight = |(_, step): &(_, Step<Vec<u8>>)| {
-            if let Step::Data(data) = step { data.len() / CHUNK_BYTES } else { 1 }
+            if let Step::Data(data) = step { data.len() / UNIT_BYTES } else { 1 }
         };
         let pack = |packer: &mut Packer, (job, step)| {
             let (step, facts) = pack(packer, job, step, mode);
@@ -72,7 +71,7 @@ impl Pass<'_> {
             done_bytes: 0,
             total_bytes: jobs.iter().map(|job| job.log.stored_bytes).sum(),
         };
-        map_in_order(steps, CHUNKS_AHEAD, weight, pack, |packed| {
+        map_in_order(steps, UNITS_AHEAD, weight, pack, |packed| {
             let (mut batch, mut batch_bytes, mut open, mut health) =
                 (Vec::new(), 0, None, HealthCheck::default());
             for (job, step, facts) in packed {

@@ -13,7 +13,7 @@ use crate::session::{
 use crate::store::{PackedSession, RowState, Snapshot, Transaction, TrashId};
 
 /// Bounds memory. Larger batches touch each page of an index fewer times.
-const BATCH_BYTES: usize = 24 << 20;
+const BATCH_BYTES: usize = 12 << 20;
 /// Rows pass between threads in parcels of this size.
 const PARCEL_BYTES: usize = 256 << 10;
 

@@ -6,8 +6,10 @@ use super::lock::Lock;
 use super::schema::{FORMAT, FORMAT_VERSION, Position};
 use super::transaction::Transaction;
 use super::{Snapshot, leftovers};
-use crate::Result;
 use crate::sync::locked;
+use crate::{Error, Result};
+
+type Work<'w> = Box<dyn FnOnce(&mut Transaction<'_>) -> Result<()> + 'w>;
 
 impl Engine {
     /// Runs `work` in a transaction of its own, on the calling thread.
@@ -19,6 +21,13 @@ impl Engine {
 
     /// Like [`Engine::write`], for the housekeeping itself.
     pub fn write_only<T>(&self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        let mut outcome = Err(Error::WritesStopped { path: self.dir.clone() });
+        self.commit(Box::new(|txn| work(txn).map(|value| outcome = Ok(value))))?;
+        outcome
+    }
+
+    /// Not generic, so that the program has it once and not for each caller.
+    fn commit(&self, work: Work<'_>) -> Result<()> {
         let mut kept = locked(&self.head);
         let _writer = Lock::writer(&self.dir, &self.options)?;
         self.check_writes_go_on()?;
@@ -30,17 +39,16 @@ impl Engine {
         }
 
         let mut txn = Transaction::new(snapshot, Some(head));
-        let outcome = work(&mut txn).and_then(|value| {
+        let outcome = work(&mut txn).and_then(|()| {
             let shelved = txn.shelf.take().map(|shelf| shelf.finish()).transpose()?;
-            shelved.map_or(Ok(()), |shelved| txn.adopt(shelved)).map(|()| value)
+            shelved.map_or(Ok(()), |shelved| txn.adopt(shelved))
         });
         let Transaction { changes, before, .. } = txn;
         drop(before);
-        let committed = outcome.and_then(|value| {
-            Ok((value, (!changes.is_empty()).then(|| head.commit(self, &changes)).transpose()?))
-        });
+        let committed = outcome
+            .and_then(|()| (!changes.is_empty()).then(|| head.commit(self, &changes)).transpose());
         // If this fails too, the next writer takes the blocks for a torn commit, which is safe.
-        let (value, end) = committed.inspect_err(|_| drop(head.cut_back_to(start)))?;
+        let end = committed.inspect_err(|_| drop(head.cut_back_to(start)))?;
         // A reader in this process may have replayed it already.
         if let Some((tail, end)) =
             locked(&self.tail).as_mut().filter(|tail| tail.end == start).zip(end)
@@ -48,7 +56,7 @@ impl Engine {
             tail.advance(end, head.end.offset_bytes - start.offset_bytes, changes);
             tail.is_clean = true;
         }
-        Ok(value)
+        Ok(())
     }
 
     /// Starts the log if this is the first write, which upgrades a store of format 1.

@@ -2,7 +2,7 @@
 
 use super::block::{Block, Packer, Payload, Stream};
 use super::log_reader;
-use super::pieces::Packed;
+use super::pieces::{BODY_BYTES, MIN_STRING_BYTES, Packed};
 use super::rows;
 use super::schema::{
     BLOCKS, BlockKey, LOGS, LOGS_BY_KEY, LOGS_BY_NAME, LogId, LogRecord, UNREAD, id_key, id_of,
@@ -14,9 +14,6 @@ use crate::session::{
     ArchiveReason, CHUNK_BYTES, Json, Log, LogName, MAX_RECORD_BYTES, json, lines,
 };
 use crate::{Error, Input, Missing, Result};
-
-/// Compressing a shorter append would cost more time than it saves space. Packing takes those.
-const MIN_PACKED_BYTES: usize = 16 << 10;
 
 /// A log with its id.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -143,19 +140,20 @@ impl Transaction<'_> {
         }
         let mut log = require(self, name)?;
         log.record.modified_at_ms = log.record.modified_at_ms.max(at_ms);
-        let (mut start, mut end, mut count) = (0, 0, 0);
+        let (mut start, mut end, mut count, mut longest) = (0, 0, 0, 0);
         for line in lines(records) {
             check_record(&line[..line.len() - 1])?;
-            (end, count) = (end + line.len(), count + 1);
+            (end, count, longest) = (end + line.len(), count + 1, longest.max(line.len()));
             if end - start >= CHUNK_BYTES || end == records.len() {
                 let packed = match &records[start..end] {
-                    short if short.len() < MIN_PACKED_BYTES => {
+                    // Packing takes these, on another thread and together with later lines.
+                    short if short.len() < BODY_BYTES && longest < MIN_STRING_BYTES => {
                         Packed(vec![Payload::plain(short.to_vec(), count)])
                     }
                     long => self.packer.get_or_insert_with(Packer::quick).pack_lines(long, false),
                 };
                 self.append_data(&mut log, packed)?;
-                (start, count) = (end, 0);
+                (start, count, longest) = (end, 0, 0);
             }
         }
         Ok(log)

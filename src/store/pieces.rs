@@ -12,7 +12,7 @@ use super::schema::PieceId;
 use crate::session::{LogKind, MAX_RECORD_BYTES, lines};
 
 /// An image or a system prompt is longer. Shorter strings compress better among their neighbours.
-const MIN_STRING_BYTES: usize = 16 << 10;
+pub(super) const MIN_STRING_BYTES: usize = 16 << 10;
 /// One line in this many of a long text can end a piece.
 const LINES_PER_CUT: u64 = 32;
 /// Shorter lines are not worth a second block.

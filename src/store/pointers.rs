@@ -6,8 +6,7 @@
 //!
 //! Leaves are left to the checksums of their values, so that a bad one costs only its bad entry.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 /// The version of redb's file format whose layout this knows.
@@ -23,7 +22,8 @@ const PRIMARY_IS_UNFLUSHED: u8 = 8;
 /// reached only through its parent, so its entry is up to date when it is needed.
 #[derive(Debug, Default)]
 pub(super) struct Pointers {
-    expected: HashMap<u64, (u128, Tree)>,
+    /// With half of each checksum, since a short command spends much of its time filling this.
+    expected: HashMap<u64, (u64, Tree)>,
     page_bytes: u64,
     region_header_pages: u64,
     region_data_pages: u64,
@@ -34,7 +34,7 @@ enum Tree {
     /// The list of tables, whose leaves point to their roots.
     Tables,
     Table {
-        key_bytes: Option<usize>,
+        key_bytes: Option<u16>,
     },
 }
 
@@ -90,28 +90,29 @@ impl Pointers {
         Some(())
     }
 
-    fn branch(&mut self, page: &[u8], sum: u128, tree: Tree) -> Option<()> {
+    fn branch(&mut self, page: &[u8], sum: u64, tree: Tree) -> Option<()> {
         let keys = count_of(page)?;
         let (numbers_at, keys_at) = (8 + 16 * (keys + 1), 8 + 24 * (keys + 1));
         let end = match tree {
-            Tree::Table { key_bytes: Some(width) } => keys_at + width * keys,
+            Tree::Table { key_bytes: Some(width) } => keys_at + usize::from(width) * keys,
             _ => u32_at(page, keys_at + 4 * (keys - 1))?,
         };
-        (xxh3_128(page.get(..end)?) == sum).then_some(())?;
+        (xxh3_128(page.get(..end)?) as u64 == sum).then_some(())?;
         (0..=keys).try_for_each(|child| {
             self.expect(page.get(numbers_at + 8 * child..)?, page.get(8 + 16 * child..)?, tree)
         })
     }
 
-    fn leaf_of_tables(&mut self, page: &[u8], sum: u128) -> Option<()> {
+    fn leaf_of_tables(&mut self, page: &[u8], sum: u64) -> Option<()> {
         let tables = count_of(page)?;
         // The ends of the names, and then those of the definitions.
         let end_of = |item: usize| u32_at(page, 4 + 4 * item);
-        (xxh3_128(page.get(..end_of(2 * tables - 1)?)?) == sum).then_some(())?;
+        (xxh3_128(page.get(..end_of(2 * tables - 1)?)?) as u64 == sum).then_some(())?;
         for item in tables..2 * tables {
             let table = page.get(end_of(item - 1)?..)?.first_chunk::<47>()?;
             if table[9] != 0 {
                 let key_bytes = u32_at(table, 43).filter(|_| table[42] != 0);
+                let key_bytes = key_bytes.map(u16::try_from).transpose().ok()?;
                 self.expect(&table[10..], &table[18..], Tree::Table { key_bytes })?;
             }
         }
@@ -125,7 +126,7 @@ impl Pointers {
             + region * (self.region_header_pages + self.region_data_pages)
             + self.region_header_pages
             + ((number & (0xf_ffff >> order)) << order);
-        let sum = u128::from_le_bytes(*sum.first_chunk()?);
+        let sum = u64::from_le_bytes(*sum.first_chunk()?);
         self.expected.insert(page.checked_mul(self.page_bytes)?, (sum, tree));
         Some(())
     }

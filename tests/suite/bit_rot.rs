@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clawstore::ops::ingest::Message;
-use clawstore::ops::{CleanupOptions, Scope, Target};
+use clawstore::openclaw::Install;
+use clawstore::ops::ingest::{Event, Ingest, Message};
+use clawstore::ops::read::{Case, Hits, Pattern, Search};
+use clawstore::ops::{CleanupOptions, Scope, Selection, Target};
 use clawstore::session::{Detail, Query};
-use clawstore::store::{Access, Disk, quieten_database_panics};
+use clawstore::store::{Access, Disk, Transaction, quieten_database_panics};
 use clawstore::{Error, Result};
 
 use crate::sandbox::SESSIONS;
-use crate::scenes::{Stage, install};
+use crate::scenes::{Stage, install, long_message, put_format_1};
 use crate::sim_disk::SimDisk;
 
 /// Each question by itself, since damage in one place must not excuse a wrong answer in another.
@@ -82,29 +84,64 @@ fn a_flipped_bit_gives_the_right_answer_or_says_damaged_and_repair_mends_it() {
         Stage { sandbox: &sandbox, disk: SimDisk::new(&sandbox.path(".openclaw/agents/main")) };
     start.migrate().unwrap();
     std::fs::remove_dir_all(sandbox.path(SESSIONS)).unwrap();
-    // Appends are not compressed, so only the block's checksum covers them.
-    start
-        .purge()
-        .and_then(|()| start.record("1", Message::new("one").into()))
-        .and_then(|()| {
-            start.record("2", Message::new(crate::cleanup::noise(5, 1000).as_str()).into())
-        })
-        .unwrap();
+    start.purge().unwrap();
+    // Two sessions share a piece, and the index has their words.
+    start.record("piece", long_message()).unwrap();
+    let other = Event::new("agent:main:slack:group:1", long_message());
+    let install = Install::at(sandbox.path(".openclaw")).unwrap().into();
+    let mut options = start.disk.options();
+    options.tail_bytes = 1 << 20;
+    let ingest = Ingest::open_with(&install, &Selection::Default, &options, &Default::default());
+    let ingest = ingest.unwrap();
+    ingest.record(other).and_then(|_| search(&start.target())).unwrap();
+    // While this process runs, its appends are only in the log, and not compressed.
+    for text in ["one", &crate::cleanup::noise(6, 1000)] {
+        ingest.record(Event::new("agent:main:main", Message::new(text))).unwrap();
+    }
+    // Rot in the last commit looks like a write that was cut short, so this one changes no answer.
+    let store = options.open(start.target().store_dir()).unwrap().unwrap();
+    let rewrite_row = |txn: &mut Transaction<'_>| {
+        txn.put_session(&txn.session("agent:main:main", Detail::Brief)?.unwrap())
+    };
+    store.write(rewrite_row).unwrap();
+    flip_bits(&start.on(start.disk.copy()), 200, 2);
+}
+
+#[test]
+fn so_does_one_in_a_store_of_format_1_that_the_change_upgrades() {
+    quieten_database_panics();
+    let sandbox = install();
+    let start =
+        Stage { sandbox: &sandbox, disk: SimDisk::new(&sandbox.path(".openclaw/agents/main")) };
+    put_format_1(&start).unwrap();
+    flip_bits(&start, 40, 1);
+}
+
+fn search(target: &Target) -> Result<Hits> {
+    let pattern = Pattern::regex("one|two", Case::Smart)?;
+    Search::new(pattern).run(std::slice::from_ref(target))
+}
+
+/// One flip may cost up to `max_incomplete` sessions a part of their history.
+fn flip_bits(original: &Stage, quick_count: u64, max_incomplete: usize) {
+    // A question can write, and the flips are to meet the store as it was given.
+    let start = original.on(original.disk.copy());
     let keys: BTreeSet<String> = start.see().unwrap().sessions.into_keys().collect();
     let expected: Vec<String> = answers(&start, &keys).into_iter().map(Result::unwrap).collect();
     let changes: [fn(&Stage) -> Result<()>; 2] =
         [|stage| stage.clean(0), |stage| stage.record("3", Message::new("three").into())];
     let after_change = changes.map(|change| {
-        let stage = start.on(start.disk.copy());
+        let stage = start.on(original.disk.copy());
         change(&stage).and_then(|()| stage.see()).unwrap()
     });
 
     // Most of a database is zeros, where a flip proves little.
-    let files = start.disk.files();
+    let files = original.disk.files();
     let near_data =
         |bytes: &[u8], offset: usize| bytes[offset / 8 * 8..].iter().take(8).any(|&byte| byte != 0);
     let places: Vec<(&Path, usize)> = files
         .iter()
+        .filter(|(path, _)| !path.ends_with("reserve"))
         .flat_map(|(path, bytes)| {
             (0..bytes.len())
                 .filter(move |&offset| near_data(bytes, offset))
@@ -128,19 +165,24 @@ fn a_flipped_bit_gives_the_right_answer_or_says_damaged_and_repair_mends_it() {
             .filter(|(path, _)| path.extension().is_some_and(|found| found == "seg")),
     );
 
-    let (seeds, mut noticed) = (crate::seeds(200), 0);
+    let is_log =
+        |bytes: &[u8]| bytes.windows(17).any(|at| at.starts_with(b"\xc1blk") && at[16] == 4);
+    let logs = Vec::from_iter(
+        files.iter().filter(|(_, bytes)| is_log(bytes)).map(|(path, _)| path.as_path()),
+    );
+    let in_log =
+        Vec::from_iter(in_segments.iter().copied().filter(|(path, _)| logs.contains(path)));
+    let mut kinds = vec![&places, &page_starts, &pointers, &in_segments, &in_log];
+    kinds.retain(|places| !places.is_empty());
+    let (seeds, mut noticed) = (crate::seeds(quick_count), 0);
     for seed in seeds.clone() {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (&(path, offset), bit) = (
-            random
-                .choice([&places, &page_starts, &pointers, &in_segments][seed as usize % 4])
-                .unwrap(),
-            random.u8(..8),
-        );
+        let (&(path, offset), bit) =
+            (random.choice(kinds[seed as usize % kinds.len()]).unwrap(), random.u8(..8));
         let what =
             format!("CLAWSTORE_TEST_SEED={seed}: bit {bit} of byte {offset} of {}", path.display());
         let rotten = || {
-            let stage = start.on(start.disk.copy());
+            let stage = start.on(original.disk.copy());
             flip(&stage.disk, path, offset, bit);
             stage
         };
@@ -175,7 +217,7 @@ fn a_flipped_bit_gives_the_right_answer_or_says_damaged_and_repair_mends_it() {
         );
         let (mended, whole) = (stage.see().unwrap(), start.see().unwrap());
         assert!(!repair.incomplete.is_empty() || mended.logs == whole.logs, "{what}: {mended:#?}");
-        assert!(repair.incomplete.len() <= 1, "{what}: {repair:?}");
+        assert!(repair.incomplete.len() <= max_incomplete, "{what}: {repair:?}");
         for (key, (_, transcript)) in whole.sessions.iter().filter(|(key, (_, transcript))| {
             transcript.is_some() && !repair.incomplete.contains(*key)
         }) {

@@ -18,7 +18,7 @@ pub fn golden(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("format/v{version}"))
 }
 
-fn copy_of_golden(version: u32) -> Sandbox {
+pub fn copy_of_golden(version: u32) -> Sandbox {
     let sandbox = Sandbox::new();
     for (name, bytes) in read_tree(&golden(version).join("store")) {
         sandbox.write(&format!("{STORE}/{name}"), bytes);

@@ -54,6 +54,7 @@ mod retention;
 mod running;
 mod salvage;
 mod scrubbing;
+mod several_processes;
 mod sqlite;
 
 /// The seeds of a randomised test: `quick` of them, `CLAWSTORE_TEST_SCALE` times as many, or only

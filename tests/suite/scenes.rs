@@ -154,12 +154,12 @@ fn write_as_openclaw(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-fn long_message() -> Body {
+pub fn long_message() -> Body {
     Message::new(noise(5, 20_000).as_str()).into()
 }
 
 /// Takes the golden store of format 1 in place of the install.
-fn put_format_1(stage: &Stage) -> Result<()> {
+pub fn put_format_1(stage: &Stage) -> Result<()> {
     std::fs::remove_dir_all(stage.sandbox.path(SESSIONS)).unwrap();
     let (disk, dir) = (&stage.disk, stage.target().store_dir().to_owned());
     let dirs = [dir.clone(), dir.join("segments")];

@@ -1,6 +1,6 @@
 //! A store beside a plain model of it. Any bytes make a sequence of operations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,12 +8,13 @@ use std::sync::Arc;
 use clawstore::openclaw::Install;
 use clawstore::ops::edit::trim;
 use clawstore::ops::ingest::{Body, Event, Ingest, Message};
+use clawstore::ops::read::{Case, Pattern, Search};
 use clawstore::ops::removal::Restore;
 use clawstore::ops::{CleanupOptions, Intent, Scope, Selection, Target};
 use clawstore::policy::Action;
 use clawstore::session::clock::DAY_MS;
 use clawstore::session::{Entry, LogName, Query, Sessions};
-use clawstore::store::Removal;
+use clawstore::store::{Disk, Removal};
 
 use crate::sim_disk::{Fate, SimDisk};
 
@@ -24,15 +25,29 @@ const PRUNE_AFTER_MS: i64 = 30 * DAY_MS;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Op {
-    Say { key: String, padding: usize },
+    Say {
+        key: String,
+        padding: usize,
+    },
+    /// A long text that is the same each time, and so is stored once.
+    Repeat(String),
+    /// By a second process, which keeps the store open between operations.
+    SayElsewhere(String),
+    Search,
+    LoseDatabase,
     Reset(String),
     Pin(String),
-    Trim { key: String, lines: u64 },
+    Trim {
+        key: String,
+        lines: u64,
+    },
     Delete(String),
     Restore(String),
     Purge(String),
     Cleanup,
-    Wait { days: i64 },
+    Wait {
+        days: i64,
+    },
     Reclaim,
     Repair,
     PowerCut(u8),
@@ -41,7 +56,7 @@ pub enum Op {
 pub fn ops_from(bytes: &[u8]) -> Vec<Op> {
     let op = |&[kind, number]: &[u8; 2]| {
         let key = format!("agent:main:{}", KEYS[usize::from(number) % KEYS.len()]);
-        match kind % 24 {
+        match kind % 30 {
             0..=9 => Op::Say { key, padding: if kind > 230 { 20_000 } else { usize::from(kind) } },
             10 | 11 => Op::Reset(key),
             12 => Op::Pin(key),
@@ -53,7 +68,11 @@ pub fn ops_from(bytes: &[u8]) -> Vec<Op> {
             20 => Op::Wait { days: i64::from(number % 40) },
             21 => Op::Reclaim,
             22 => Op::Repair,
-            _ => Op::PowerCut(number),
+            23 => Op::PowerCut(number),
+            24 | 25 => Op::Repeat(key),
+            26 | 27 => Op::SayElsewhere(key),
+            28 => Op::Search,
+            _ => Op::LoseDatabase,
         }
     };
     bytes.as_chunks().0.iter().map(op).collect()
@@ -112,6 +131,7 @@ struct Pair {
     model: Model,
     install: Arc<Install>,
     disk: SimDisk,
+    other_process: Option<Ingest>,
     now_ms: i64,
 }
 
@@ -127,6 +147,7 @@ pub fn check(ops: &[Op], state_dir: &Path) {
         model: Model::default(),
         install,
         disk: SimDisk::new(state_dir),
+        other_process: None,
         now_ms: 1_000 * DAY_MS,
     };
     clawstore::ops::owned_store(&pair.target()).unwrap();
@@ -152,14 +173,13 @@ impl Pair {
         .remove(0)
     }
 
-    fn record(&mut self, key: &str, body: Body) -> &mut Chat {
-        let ingest = Ingest::open_with(
-            &self.install,
-            &Selection::Default,
-            &self.disk.options(),
-            &Default::default(),
-        )
-        .unwrap();
+    fn ingest(&self) -> Ingest {
+        let options = self.disk.options();
+        Ingest::open_with(&self.install, &Selection::Default, &options, &Default::default())
+            .unwrap()
+    }
+
+    fn record(&mut self, ingest: &Ingest, key: &str, body: Body) -> &mut Chat {
         ingest.record(Event { at_ms: Some(self.now_ms), ..Event::new(key, body) }).unwrap();
         let chat = self.model.live.entry(key.to_owned()).or_default();
         (chat.updated_ms, chat.interacted_ms) = (self.now_ms, self.now_ms);
@@ -167,16 +187,47 @@ impl Pair {
     }
 
     fn apply(&mut self, op: &Op) {
+        if matches!(op, Op::Purge(_) | Op::Repair | Op::LoseDatabase | Op::PowerCut(_)) {
+            self.other_process = None;
+        }
         let (target, now_ms) = (self.target(), self.now_ms);
         let (store, run) =
             (|| clawstore::ops::owned_store(&target).unwrap(), Removal::new("test", now_ms));
         match op {
             Op::Say { key, padding } => {
                 let text = format!("{now_ms} {}{}", self.disk.steps(), "x".repeat(*padding));
-                self.record(key, Message::new(text.as_str()).into()).said.push(text);
+                self.record(&self.ingest(), key, Message::new(text.as_str()).into())
+                    .said
+                    .push(text);
+            }
+            Op::Repeat(key) => {
+                let text = "again ".repeat(3000);
+                self.record(&self.ingest(), key, Message::new(text.as_str()).into())
+                    .said
+                    .push(text);
+            }
+            Op::SayElsewhere(key) => {
+                let other = self.other_process.take().unwrap_or_else(|| self.ingest());
+                let text = format!("{now_ms} {} elsewhere", self.disk.steps());
+                self.record(&other, key, Message::new(text.as_str()).into()).said.push(text);
+                self.other_process = Some(other);
+            }
+            Op::Search => {
+                let search = Search::new(Pattern::literal("elsewhere", Case::Smart).unwrap());
+                let hits = search.run(std::slice::from_ref(&target)).unwrap().hits;
+                let chats = self.model.live.values();
+                let said = chats.flat_map(|chat| chat.earlier.iter().flatten().chain(&chat.said));
+                assert_eq!(
+                    BTreeSet::from_iter(hits.iter().map(|hit| &hit.excerpt)),
+                    BTreeSet::from_iter(said.filter(|text| text.ends_with("elsewhere")))
+                );
+            }
+            Op::LoseDatabase => {
+                self.disk.remove(&target.store_dir().join("sessions.redb")).unwrap();
+                clawstore::ops::admin::rebuild_store(&target).unwrap();
             }
             Op::Reset(key) if self.model.live.contains_key(key) => {
-                let chat = self.record(key, Body::Reset);
+                let chat = self.record(&self.ingest(), key, Body::Reset);
                 chat.earlier.push(std::mem::take(&mut chat.said));
             }
             Op::Pin(key) if let Some(chat) = self.model.live.get_mut(key) => {

@@ -11,6 +11,7 @@ use super::{AgentDatabase, PLACEHOLDER_ROW};
 use crate::Result;
 use crate::openclaw::sqlite::{Column, Record};
 use crate::session::{ArchiveReason, LogKind, LogName};
+use crate::sync::{self, map_in_order};
 
 /// A log as one snapshot has it. Only that snapshot can read it.
 #[derive(Debug, Clone)]
@@ -117,6 +118,24 @@ impl AgentDatabase {
     }
 
     pub(super) fn generations(&self) -> Result<Generations> {
+        let (sqlite, tables) = (&self.sqlite, &self.tables);
+        let with_events = || -> Result<_> {
+            let trajectories = tables.trajectories.as_ref().map(|table| table.session_ids(sqlite));
+            Ok((tables.transcripts.session_ids(sqlite)?, trajectories.transpose()?))
+        };
+        let (with_events, all) = sync::join(with_events, || self.described_generations());
+        let (mut all, (transcripts, trajectories)) = (all?, with_events?);
+        for id in transcripts {
+            all.entry(id).or_default().has_events = true;
+        }
+        for id in trajectories.into_iter().flatten() {
+            all.entry(id).or_default().has_trajectory = true;
+        }
+        Ok(all)
+    }
+
+    /// Those that the small tables tell of.
+    fn described_generations(&self) -> Result<Generations> {
         fn of<'a>(
             all: &'a mut Generations,
             row: &Record<'_>,
@@ -159,14 +178,6 @@ impl AgentDatabase {
                 generation.epoch |= checksum_of(&row, cold.packs.sha256)? << 32;
             }
         }
-        for id in tables.transcripts.session_ids(sqlite)? {
-            all.entry(id).or_default().has_events = true;
-        }
-        if let Some(trajectories) = &tables.trajectories {
-            for id in trajectories.session_ids(sqlite)? {
-                all.entry(id).or_default().has_trajectory = true;
-            }
-        }
         Ok(all)
     }
 
@@ -184,6 +195,15 @@ impl AgentDatabase {
             log.packed = (row.integer(cold.packs.packed_at_ms)?, size_bytes);
         }
         Ok(log)
+    }
+
+    /// Finds the extents of `logs` on every core. Each keeps its own, or its error.
+    pub fn measure<'l>(&self, logs: impl Iterator<Item = &'l DatabaseLog>) {
+        const LOGS_AT_A_TIME: usize = 256;
+        let logs = Vec::from_iter(logs);
+        let measure =
+            |(): &mut (), some: &[&DatabaseLog]| some.iter().for_each(|log| drop(self.extent(log)));
+        map_in_order(logs.chunks(LOGS_AT_A_TIME), 64, |_| 1, measure, |done| done.count());
     }
 
     pub fn extent(&self, log: &DatabaseLog) -> Result<Extent> {

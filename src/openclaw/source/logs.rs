@@ -96,6 +96,12 @@ impl Source {
             return Ok(logs);
         }
         let catalog = self.catalog()?;
+        if let Some(database) = self.database() {
+            database.measure(catalog.places.values().filter_map(|place| match place {
+                Place::Database(log) => Some(log),
+                Place::File { .. } => None,
+            }));
+        }
         let ids_present: HashSet<&str> =
             catalog.places.keys().map(LogName::session_id_hint).collect();
         let (claims, borrowed) = self.fold_rows(

@@ -141,6 +141,10 @@ impl Source {
         })
     }
 
+    pub(crate) fn has_only_database(&self) -> bool {
+        self.database.is_some() && self.index.is_none()
+    }
+
     pub(crate) fn folder(&self) -> PathBuf {
         self.location.folder()
     }

@@ -33,7 +33,7 @@ impl<'a> Json<'a> {
         (scan::skip_space(text, end) == text.len()).then(|| Self(&text[start..end]))
     }
 
-    /// For text that has been scanned already. Were it invalid, members would seem absent.
+    /// For text that has been scanned already. Were it invalid, members might seem absent.
     pub(crate) fn scanned(text: &'a [u8]) -> Self {
         Self(text)
     }
@@ -65,15 +65,16 @@ impl<'a> Json<'a> {
 
     fn raw_members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
         self.elements(b'{', move |at| {
-            let member = scan::member(self.0, at).ok()?;
-            Some((member.value.end, (Self(&self.0[member.name]), Self(&self.0[member.value]))))
+            let (name, start) = scan::name_and_colon(self.0, at).ok()?;
+            let end = scan::valid_value_end(self.0, start).ok()?;
+            Some((end, (Self(&self.0[name]), Self(&self.0[start..end]))))
         })
     }
 
     /// An array's items in order; nothing for any other value.
     pub fn items(self) -> impl Iterator<Item = Json<'a>> {
         self.elements(b'[', move |at| {
-            let end = scan::value_end(self.0, at).ok()?;
+            let end = scan::valid_value_end(self.0, at).ok()?;
             Some((end, Self(&self.0[at..end])))
         })
     }

@@ -43,7 +43,20 @@ fn expect(text: &[u8], at: usize, wanted: u8) -> Scan<usize> {
 }
 
 /// The position after the value that starts at `at`.
-pub(crate) fn value_end(text: &[u8], mut at: usize) -> Scan<usize> {
+pub(crate) fn value_end(text: &[u8], at: usize) -> Scan<usize> {
+    value_end_by(string_end, text, at)
+}
+
+/// Like [`value_end`], for text that has been through it before.
+pub(crate) fn valid_value_end(text: &[u8], at: usize) -> Scan<usize> {
+    value_end_by(valid_string_end, text, at)
+}
+
+fn value_end_by(
+    string_end: impl Fn(&[u8], usize) -> Scan<usize>,
+    text: &[u8],
+    mut at: usize,
+) -> Scan<usize> {
     let mut closers = Vec::new();
     loop {
         at = match byte_at(text, at)? {
@@ -114,10 +127,10 @@ fn element_start(text: &[u8], at: usize, closer: u8) -> Scan<usize> {
 
 /// Any byte may stand inside a string: a stray one must not cost the whole message.
 #[inline]
-pub(super) fn string_end(text: &[u8], at: usize) -> Scan<usize> {
+fn string_end(text: &[u8], at: usize) -> Scan<usize> {
     let mut at = expect(text, at, b'"')?;
     loop {
-        at = next_quote_or_backslash(text, at)?;
+        at = next_of(text, at, *b"\"\\")?;
         if text[at] == b'"' {
             return Ok(at + 1);
         }
@@ -136,23 +149,36 @@ pub(super) fn string_end(text: &[u8], at: usize) -> Scan<usize> {
     }
 }
 
+/// Stops only at quotes, and so passes over prose and code several times as fast.
+#[inline]
+pub(super) fn valid_string_end(text: &[u8], at: usize) -> Scan<usize> {
+    let mut at = expect(text, at, b'"')?;
+    loop {
+        at = next_of(text, at, *b"\"\"")? + 1;
+        let backslashes = text[..at - 1].iter().rev().take_while(|&&byte| byte == b'\\').count();
+        if backslashes % 2 == 0 {
+            return Ok(at);
+        }
+    }
+}
+
 /// Eight bytes at a time at first. Most strings are so short that a call to `memchr` costs more.
 #[inline]
-fn next_quote_or_backslash(text: &[u8], mut at: usize) -> Scan<usize> {
+fn next_of(text: &[u8], mut at: usize, [one, other]: [u8; 2]) -> Scan<usize> {
     const SHORT_STRING_BYTES: usize = 48;
     const ONES: u64 = u64::from_le_bytes([0x01; 8]);
     let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
     for _ in 0..SHORT_STRING_BYTES / 8 {
         let Some(word) = text.get(at..).and_then(|rest| rest.first_chunk::<8>()) else { break };
         let word = u64::from_le_bytes(*word);
-        let hits = zero_bytes(word ^ (ONES * u64::from(b'"')))
-            | zero_bytes(word ^ (ONES * u64::from(b'\\')));
+        let hits = zero_bytes(word ^ (ONES * u64::from(one)))
+            | zero_bytes(word ^ (ONES * u64::from(other)));
         if hits != 0 {
             return Ok(at + hits.trailing_zeros() as usize / 8);
         }
         at += 8;
     }
-    let found = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest));
+    let found = text.get(at..).and_then(|rest| memchr::memchr2(one, other, rest));
     found.map(|offset| at + offset).ok_or(Stop::Incomplete)
 }
 

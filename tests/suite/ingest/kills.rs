@@ -1,4 +1,4 @@
-//! Writers, a cleanup and listings share one store, and are killed at random.
+//! Writers, a cleanup and searches share one store, and are killed at random.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -8,10 +8,10 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::*;
+use crate::cleanup::noise;
 
 const WRITERS: u64 = 4;
-/// `CLAWSTORE_KILL_ROUNDS` replaces it, for a longer run.
-const ROUNDS: usize = 12;
+const ROUNDS: u64 = 12;
 const EVENTS_PER_ROUND: usize = 30;
 
 /// To the main session that all writers share, to one that is often reset, or to a hook that the
@@ -28,7 +28,15 @@ fn numbered(writer: u64, number: usize) -> Value {
         2 => event("assistant", json!({"text": text})),
         _ => said(&direct("irc", &writer.to_string()), &text),
     };
-    with(event, json!({"id": id}))
+    // These fill the log, so that it is packed, and the long one is stored once.
+    let padding =
+        if number % 15 == 2 { "shared ".repeat(3000) } else { noise(number as u64, 1500) };
+    let padding = if number % 5 == 2 {
+        json!({"padding": padding})
+    } else {
+        json!({"metadata": {"padding": padding}})
+    };
+    with(with(event, padding), json!({"id": id}))
 }
 
 fn kill_soon(child: &mut Child, random: &mut Rng) {
@@ -65,13 +73,14 @@ fn write_under_kills(home: &Sandbox, writer: u64, rounds: usize) -> usize {
 
 #[test]
 fn every_acknowledged_event_is_stored_exactly_once_under_random_kills() {
-    let rounds =
-        std::env::var("CLAWSTORE_KILL_ROUNDS").map_or(ROUNDS, |rounds| rounds.parse().unwrap());
-    let (home, done) = (&Sandbox::new(), &AtomicBool::new(false));
+    let rounds = crate::seeds(ROUNDS).count();
+    // Whoever comes first upgrades it.
+    let (home, done) = (&crate::format::copy_of_golden(1), &AtomicBool::new(false));
     home.config(json!({"session": {"dmScope": "main"}}));
-    home.ingest(&[]);
     let answered: Vec<usize> = std::thread::scope(|scope| {
-        for args in [&["sessions", "cleanup", "--enforce"][..], &["sessions", "--json"]] {
+        for args in
+            [&["sessions", "cleanup", "--enforce"][..], &["sessions", "search", "shared", "--json"]]
+        {
             scope.spawn(move || {
                 let mut random = Rng::with_seed(args.len() as u64);
                 while !done.load(Ordering::Relaxed) {
@@ -101,6 +110,9 @@ fn every_acknowledged_event_is_stored_exactly_once_under_random_kills() {
     let (files, mut stored) = (home.export(), BTreeMap::<String, usize>::new());
     assert!(files.keys().any(|name| name.contains(".deleted.")), "the cleanup removed nothing");
     for (name, bytes) in files.iter().filter(|(name, _)| name.contains(".jsonl")) {
+        if !bytes.contains(&b'<') {
+            continue;
+        }
         let entries = &json_lines(bytes)[1..];
         assert!(entries.windows(2).all(|pair| pair[1]["parentId"] == pair[0]["id"]), "{name}");
         for marked in std::str::from_utf8(bytes).unwrap().split('<').skip(1) {

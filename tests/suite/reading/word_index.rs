@@ -61,7 +61,18 @@ fn the_index_and_a_scan_agree_through_appends_packing_purges_and_a_rebuild() {
             }
             for round in 0..6 {
                 let [a, b, c] = [(); 3].map(|()| regex::escape(&text(&mut random, 1 + round % 3)));
+                // Several words of what was said, cut anywhere.
+                let quoted = random.choice(said.values().collect::<Vec<_>>()).map_or(
+                    a.clone(),
+                    |(_, text)| {
+                        let part = text.chars().skip(random.usize(..6)).take(random.usize(4..16));
+                        regex::escape(&String::from_iter(part))
+                    },
+                );
                 let pattern = [
+                    quoted.clone(),
+                    quoted.replace(' ', r"\s+"),
+                    format!("{quoted}|{b}"),
                     a.clone(),
                     format!("{a}|{b}{c}"),
                     format!("{a}.*{b}"),

@@ -6,22 +6,15 @@ use std::path::{Path, PathBuf};
 
 use aho_corasick::AhoCorasick;
 
-use super::{Choice, Erasure};
+use super::Erasure;
+use super::traces::{Traces, not_in, readable, searcher};
 use crate::error::IoContext;
 use crate::mirror::Relation;
 use crate::openclaw::{Location, Source, wal_of, zstd};
-use crate::ops::{Target, View};
-use crate::session::{
-    Chunk, Detail, Digest, Entry, Log, LogKind, LogName, Part, Sessions, records,
-};
+use crate::ops::Target;
+use crate::session::{Detail, Log, LogKind, LogName, Sessions};
 use crate::store::Snapshot;
-use crate::sync::map_in_order;
-use crate::{Error, Input, Result, platform};
-
-/// A shorter text is in too many files to show anything.
-const MIN_TEXT_BYTES: usize = 6;
-/// Long enough to be nobody else's, and short enough to seldom straddle two pages of a database.
-const SAMPLE_BYTES: usize = 32;
+use crate::{Result, platform};
 
 /// A place that a purge leaves as it is.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,99 +33,7 @@ pub enum Holder {
     Log(LogName),
 }
 
-/// What to look for.
-#[derive(Default)]
-pub(super) struct Traces {
-    pub session_ids: BTreeSet<String>,
-    /// By entry id, which is cheap to look up and rules out nearly all other messages.
-    messages: HashMap<String, HashSet<Digest>>,
-    /// Pieces of what was said, for files that have no records to compare.
-    samples: BTreeSet<Vec<u8>>,
-}
-
-/// What a log that stays has of the [`Traces`].
-#[derive(Default)]
-struct Overlap {
-    has_message: bool,
-    samples: HashSet<usize>,
-}
-
-/// The readable parts of a log.
-fn readable(sessions: &dyn Sessions, log: &Log, mut visit: impl FnMut(&[u8], bool)) -> Result<()> {
-    for chunk in sessions.read(&log.name)? {
-        match chunk {
-            Ok(Chunk::Data(data)) => visit(&data, log.kind().is_conversation()),
-            Ok(Chunk::Quarantine { bytes, .. }) => visit(&bytes, false),
-            Err(Error::Damaged { .. } | Error::Unreadable { .. }) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
 impl Traces {
-    pub fn of(view: &View, choice: &Choice) -> Result<Self> {
-        let (mut traces, trash) = (Self::default(), view.trash()?);
-        let taken = trash.iter().filter(|entry| choice.takes_entry(entry));
-        let held: HashSet<_> =
-            taken.flat_map(|entry| &entry.logs).map(|(_, log)| &log.name).collect();
-        let mut logs = view.logs()?;
-        logs.retain(|log| {
-            log.kind().is_conversation() && (choice.covers(log) || held.contains(&log.name))
-        });
-        for log in &logs {
-            traces.session_ids.insert(log.generation_id().to_owned());
-            readable(&**view, log, |data, has_records| {
-                records(data)
-                    .take_while(|_| has_records)
-                    .for_each(|record| traces.add(Entry::of(record)));
-            })?;
-        }
-        Ok(traces)
-    }
-
-    fn add(&mut self, entry: Entry<'_>) {
-        let Some(message) = entry.message() else { return };
-        let id = entry.id().unwrap_or_default().into_owned();
-        self.messages.entry(id).or_default().insert(Digest::of(message.json().raw()));
-        for part in entry.parts() {
-            let Part::Text(text) = part else { continue };
-            // A stretch without escapes reads the same in JSON and in plain text.
-            let quoted = text.raw();
-            let stretches = quoted[1..quoted.len() - 1].split(|&byte| byte == b'\\');
-            let longest = stretches.max_by_key(|stretch| stretch.len()).unwrap_or_default();
-            if longest.len() > SAMPLE_BYTES / 2 {
-                let (stretch, len) = (&longest[1..], SAMPLE_BYTES.min(longest.len() - 1));
-                let starts = [0, (stretch.len() - len) / 2, stretch.len() - len];
-                self.samples.extend(starts.map(|start| stretch[start..][..len].to_vec()));
-            } else if quoted.len() >= MIN_TEXT_BYTES + 2 {
-                self.samples.insert(quoted[..quoted.len().min(2 * SAMPLE_BYTES)].to_vec());
-            }
-        }
-    }
-
-    fn overlap(
-        &self,
-        sessions: &dyn Sessions,
-        log: &Log,
-        samples: &AhoCorasick,
-    ) -> Result<Overlap> {
-        let is_known = |entry: Entry<'_>| {
-            let texts = self.messages.get(&*entry.id().unwrap_or_default());
-            texts
-                .zip(entry.message())
-                .is_some_and(|(texts, said)| texts.contains(&Digest::of(said.json().raw())))
-        };
-        let mut overlap = Overlap::default();
-        readable(sessions, log, |data, has_records| {
-            overlap.has_message |= has_records && records(data).map(Entry::of).any(is_known);
-            overlap
-                .samples
-                .extend(samples.find_overlapping_iter(data).map(|at| at.pattern().as_usize()));
-        })?;
-        Ok(overlap)
-    }
-
     /// Everything that will have some of the text once `erasure` is done.
     pub fn holders(
         &self,
@@ -141,42 +42,25 @@ impl Traces {
         store: Option<&Snapshot>,
         source: Option<&Source>,
     ) -> Result<BTreeSet<Holder>> {
-        let (keys, all_samples) = (&erasure.choice.keys, searcher(&self.samples)?);
+        let keys = &erasure.choice.keys;
         let row_marks = Vec::from_iter(
             keys.iter().map(|key| format!("{}:", serde_json::json!(key)).into_bytes()),
         );
-        let (mut holders, mut common) = (BTreeSet::new(), HashSet::new());
-        // A sample that another conversation has too would show nothing about this one.
-        let mut forks_among = |sessions: &dyn Sessions, logs: Vec<&Log>| -> Result<Vec<Log>> {
-            let conversations = logs.into_iter().filter(|log| log.kind().is_conversation());
-            let check = |(): &mut (), log: &Log| {
-                self.overlap(sessions, log, &all_samples).map(|overlap| (log.clone(), overlap))
-            };
-            map_in_order(
-                conversations,
-                64,
-                |_| 1,
-                check,
-                |each| {
-                    let mut forks = Vec::new();
-                    for found in each {
-                        let (log, overlap) = found?;
-                        common.extend(overlap.samples);
-                        forks.extend(overlap.has_message.then_some(log));
-                    }
-                    Ok(forks)
-                },
-            )
-        };
-
+        let (mut holders, mut in_store, mut in_source) = (BTreeSet::new(), Vec::new(), Vec::new());
+        let is_conversation = |log: &&Log| log.kind().is_conversation();
         let is_migrated =
             store.map(Relation::of).transpose()?.is_some_and(|found| found.source.migrated);
         if let Some(store) = store {
             let (users, trash) = (store.transcript_users()?, store.trash()?);
             let kept = erasure.staying.iter().filter(|log| is_migrated || log.trashed);
-            for log in forks_among(store, kept.collect())? {
+            in_store.extend(kept.filter(is_conversation));
+            let mut suspects = in_store.clone();
+            if let Some(names) = self.contemporaries(store)? {
+                suspects.retain(|log| names.contains(&log.name));
+            }
+            for log in self.forks_among(store, &suspects)? {
                 let holding =
-                    trash.iter().filter(|entry| entry.logs.iter().any(|(_, held)| *held == log));
+                    trash.iter().filter(|entry| entry.logs.iter().any(|(_, held)| held == log));
                 let live = users
                     .get(&log.name)
                     .or(users.get(&log.name.transcript()))
@@ -203,7 +87,8 @@ impl Traces {
         if !is_migrated {
             let files: HashMap<_, _> =
                 erasure.staying_in_source.iter().map(|found| (&found.log.name, found)).collect();
-            for log in forks_among(source, files.values().map(|found| &found.log).collect())? {
+            in_source.extend(files.values().map(|found| &found.log).filter(is_conversation));
+            for log in self.forks_among(source, &in_source)? {
                 let owner = log.key.clone().filter(|key| !keys.contains(key));
                 holders.insert(
                     owner.map_or(Holder::File(files[&log.name].path.clone()), Holder::Session),
@@ -229,36 +114,50 @@ impl Traces {
             if !found.in_database {
                 settled.insert(found.path.clone());
                 holders.extend((!erasure.edits_files).then(|| Holder::File(found.path.clone())));
-            } else if !has_row && self.overlap(source, &found.log, &all_samples)?.has_message {
+            } else if !has_row && self.has_message_in(source, &found.log)? {
                 holders.insert(Holder::DatabaseArchive(found.path.clone()));
             }
         }
 
-        let samples = self.samples.iter().enumerate().filter(|(place, _)| !common.contains(place));
-        let samples = Vec::from_iter(samples.map(|(_, sample)| sample.clone()));
-        let (text, text_or_rows) =
-            (searcher(&samples)?, searcher(samples.iter().chain(&row_marks))?);
+        let searchers = |samples: &[&Vec<u8>]| -> Result<_> {
+            let samples = samples.iter().copied();
+            Ok((searcher(samples.clone())?, searcher(samples.chain(&row_marks))?))
+        };
         let database_files =
             Vec::from_iter(database.iter().flat_map(|path| [path.clone(), wal_of(path)]));
-        for path in agent_files(location, &settled)? {
+        let holding = |paths: Vec<PathBuf>, samples: &[&Vec<u8>]| -> Result<Vec<PathBuf>> {
+            let (text, text_or_rows) = searchers(samples)?;
+            let if_holding = |path: PathBuf| {
+                let wanted = if database_files.contains(&path) { &text } else { &text_or_rows };
+                file_has(&path, wanted).map(|has| has.then_some(path)).transpose()
+            };
+            paths.into_iter().filter_map(if_holding).collect()
+        };
+        let is_named = |path: &PathBuf| {
+            let kinds = [Holder::Database, Holder::DatabaseArchive];
+            kinds.iter().any(|kind| holders.contains(&kind(path.clone())))
+        };
+        let files = agent_files(location, &settled)?.into_iter().filter(|path| !is_named(path));
+        let mut samples = Vec::from_iter(&self.samples);
+        let suspects = holding(files.collect(), &samples)?;
+        if suspects.is_empty() {
+            return Ok(holders);
+        }
+        // A sample that another conversation has too shows nothing about this one.
+        if let Some(store) = store {
+            samples = not_in(store, &in_store, samples)?;
+        }
+        samples = not_in(source, &in_source, samples)?;
+        for path in holding(suspects, &samples)? {
             let is_database = database_files.contains(&path);
-            let is_named = [Holder::Database, Holder::DatabaseArchive]
-                .iter()
-                .any(|kind| holders.contains(&kind(path.clone())));
-            if !is_named && file_has(&path, if is_database { &text } else { &text_or_rows })? {
-                holders.insert(if is_database {
-                    Holder::DatabasePages(path)
-                } else {
-                    Holder::File(path)
-                });
-            }
+            holders.insert(if is_database {
+                Holder::DatabasePages(path)
+            } else {
+                Holder::File(path)
+            });
         }
         Ok(holders)
     }
-}
-
-fn searcher<'s>(samples: impl IntoIterator<Item = &'s Vec<u8>>) -> Result<AhoCorasick> {
-    AhoCorasick::new(samples).map_err(|cause| Error::invalid(Input::Argument, cause.to_string()))
 }
 
 /// The agent's database and its other files, except under `skipped` paths.

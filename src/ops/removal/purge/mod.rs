@@ -3,13 +3,14 @@
 mod choice;
 mod holders;
 mod tombstones;
+mod traces;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use self::choice::{Choice, Erasure};
 pub use self::holders::Holder;
-use self::holders::Traces;
 pub(super) use self::holders::{agent_files, file_has};
+use self::traces::Traces;
 use super::venue::{self, Folder, Presence, RowChange};
 use crate::derived::{self, Ledger};
 use crate::mirror::retrying;

@@ -17,9 +17,10 @@ use crate::session::{ArchiveReason, Detail, LogName, Session, Sessions, SourceFo
 use crate::store::Removal;
 use crate::{Error, Refusal, Result};
 
-/// Pinning does not change `updatedAt`, so the Gateway's own check misses it. The rows are read again
-/// before each call, or if that takes longer than this, in about a tenth of the run's time.
-const CHEAP_RECHECK: Duration = Duration::from_millis(10);
+/// Pinning does not change `updatedAt`, so the Gateway's own check misses it, and a row is read again
+/// before each call. Legacy files can only be read whole: doing so may take this long in all, and
+/// beyond that a tenth of the run's time.
+const RECHECK_ALLOWANCE: Duration = Duration::from_millis(250);
 /// How the Gateway starts to refuse the main session, for which it has no code.
 const MAIN_STAYS: &str = "Cannot delete the main session";
 
@@ -56,10 +57,13 @@ impl ThroughGateway<'_> {
     }
 
     /// Those of the sessions of `steps` that are as they were planned.
-    fn as_planned(&self, steps: &[&Step]) -> Result<HashMap<String, Session>> {
+    fn as_planned(&self, steps: &[&Step], by_index: bool) -> Result<HashMap<String, Session>> {
         let keys = steps.iter().filter_map(|step| step.key().map(str::to_owned)).collect();
-        let mut live =
-            retrying(|| whole_source(self.target, self.mirror)?.sessions(&keys, Detail::Brief))?;
+        let read = || match by_index {
+            true => self.mirror.lazy_source(false),
+            false => whole_source(self.target, self.mirror),
+        };
+        let mut live = retrying(|| read()?.sessions(&keys, Detail::Brief))?;
         for step in steps {
             if let Item::Session { key, as_planned } = &step.item
                 && live.get(key).is_some_and(|now| !as_planned.still_holds(now, None))
@@ -151,6 +155,7 @@ impl Venue for ThroughGateway<'_> {
         let Maintenance { store, _lock: lock } = Maintenance::begin(self.target, false)?;
         let source = whole_source(self.target, self.mirror)?;
         let has_database = source.format() != SourceFormat::Legacy;
+        let has_only_database = source.has_only_database();
         let deleted = theirs.iter().filter(|step| step.fate == Fate::Trash);
         let keys: BTreeSet<String> =
             deleted.filter_map(|step| step.key().map(str::to_owned)).collect();
@@ -168,12 +173,14 @@ impl Venue for ThroughGateway<'_> {
 
         let (mut gone, mut unanswered) = (Vec::new(), None);
         let mut ask = || -> Result<()> {
-            let (mut live, mut next_check) = (HashMap::new(), Instant::now());
+            let (mut live, mut checking, began) = (HashMap::new(), Duration::ZERO, Instant::now());
             for (place, &step) in theirs.iter().enumerate() {
-                let started = Instant::now();
-                if started >= next_check {
-                    live = self.as_planned(&theirs[place..])?;
-                    next_check = started + 10 * started.elapsed().saturating_sub(CHEAP_RECHECK);
+                if has_only_database {
+                    live = self.as_planned(&[step], true)?;
+                } else if checking <= RECHECK_ALLOWANCE + began.elapsed() / 10 {
+                    let started = Instant::now();
+                    live = self.as_planned(&theirs[place..], false)?;
+                    checking += started.elapsed();
                 }
                 let key = step.key().unwrap_or_default().to_owned();
                 let answer = match live.get(&key) {
