@@ -1,5 +1,7 @@
 //! The calls to models, each once, kept after the lines that told of them are gone. It has no text.
 
+use std::ops::Range;
+
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -10,7 +12,7 @@ use crate::session::{Entry, Json, Log, Role, Sessions, records};
 use crate::store::{Attaching, Attachments::Kept, Snapshot, Store, Transaction};
 use crate::sync::map_in_order;
 
-const CALLS_PER_PAGE: usize = 8192;
+const CALLS_PER_PAGE: usize = 4096;
 /// What OpenClaw puts in place of a model when it writes an answer itself.
 const NO_MODELS: [&str; 2] = ["delivery-mirror", "gateway-injected"];
 
@@ -113,10 +115,17 @@ pub(crate) struct Ledger {
     places: HashMap<String, u32>,
     /// Filled when the first call is added.
     ids: HashSet<[u8; 8]>,
-    /// The number of each page in the store, and the place of its first call.
-    pages: Vec<(u64, usize)>,
-    /// The calls before this place are as the store has them.
+    pages: Vec<Stored>,
+    /// The calls before this place are from those pages.
     saved: usize,
+}
+
+/// A page in the store.
+struct Stored {
+    number: u64,
+    /// The places of its calls.
+    calls: Range<usize>,
+    has_changed: bool,
 }
 
 impl Ledger {
@@ -131,7 +140,11 @@ impl Ledger {
             );
             let place = |name: u32| places.get(name as usize).copied().unwrap_or(unknown);
             ledger.calls.extend(calls.into_iter().map(|call| call.renamed(place)));
-            ledger.pages.push((number, first));
+            ledger.pages.push(Stored {
+                number,
+                calls: first..ledger.calls.len(),
+                has_changed: false,
+            });
         }
         Ok(Self { saved: ledger.calls.len(), ..ledger })
     }
@@ -195,46 +208,53 @@ impl Ledger {
     pub fn forget_keys(&mut self, is_purged: impl Fn(&str) -> bool) {
         let unknown = self.place_of(String::new());
         let purged = Vec::from_iter(self.names.iter().map(|name| is_purged(name)));
-        for (place, call) in
-            self.calls.iter_mut().enumerate().filter(|(_, call)| purged[call.key as usize])
-        {
-            (call.key, self.saved) = (unknown, self.saved.min(place));
+        let is_purged = |call: &Call| purged[call.key as usize];
+        for page in &mut self.pages {
+            page.has_changed |= self.calls[page.calls.clone()].iter().any(is_purged);
         }
+        self.calls.iter_mut().filter(|call| is_purged(call)).for_each(|call| call.key = unknown);
     }
 
     /// The caller has held the maintenance lock since the ledger was read.
-    pub fn save(self, store: &Store) -> Result<()> {
-        if self.saved == self.calls.len() {
+    pub fn save(&self, store: &Store) -> Result<()> {
+        if self.saved == self.calls.len() && !self.pages.iter().any(|page| page.has_changed) {
             return Ok(());
         }
         let mut attaching = store.attaching()?;
+        if self.pages.iter().any(|page| page.has_changed) {
+            // A purge is about to drop the word index, whose segments can then go without a copy.
+            attaching.use_new_segments();
+        }
         let remove_replaced = self.write(&mut attaching)?;
         attaching.commit(remove_replaced)
     }
 
     /// Writes the pages that have changed. Returns what removes those that they replace.
     pub(super) fn write(
-        mut self,
+        &self,
         attaching: &mut Attaching<'_>,
     ) -> Result<impl FnOnce(&mut Transaction<'_>) -> Result<()> + use<>> {
-        let next = self.pages.last().map_or(0, |(number, _)| number + 1);
-        // A page is full unless it is the last, and that is filled up.
-        let is_changed = |(_, first): &(u64, usize)| {
-            self.saved < self.calls.len() && first + CALLS_PER_PAGE > self.saved
-        };
-        let replaced = self
-            .pages
-            .split_off(self.pages.iter().position(is_changed).unwrap_or(self.pages.len()));
-        let first = replaced.first().map_or(self.saved, |(_, first)| *first);
-        for (number, calls) in (next..).zip(self.calls[first..].chunks(CALLS_PER_PAGE)) {
+        let next = self.pages.last().map_or(0, |page| page.number + 1);
+        let added = self.saved..self.calls.len();
+        let has_more = !added.is_empty();
+        let is_filled_up = |page: &Stored| has_more && page.calls.len() < CALLS_PER_PAGE;
+        let replaced = self.pages.iter().filter(|page| page.has_changed || is_filled_up(page));
+        let mut places =
+            replaced.clone().flat_map(|page| page.calls.clone()).chain(added).peekable();
+        for number in next.. {
+            if places.peek().is_none() {
+                break;
+            }
             let mut own = Self::default();
-            let calls = Vec::from_iter(calls.iter().map(|call| {
-                call.clone().renamed(|name| own.place_of(self.names[name as usize].clone()))
+            let calls = Vec::from_iter(places.by_ref().take(CALLS_PER_PAGE).map(|place| {
+                let call = self.calls[place].clone();
+                call.renamed(|name| own.place_of(self.names[name as usize].clone()))
             }));
             attaching.add(Kept, number, encoded(&Page { names: own.names, calls }, Vec::new()))?;
         }
+        let replaced = Vec::from_iter(replaced.map(|page| page.number));
         Ok(move |txn: &mut Transaction<'_>| {
-            replaced.iter().try_for_each(|(number, _)| Kept.remove(txn, *number))
+            replaced.iter().try_for_each(|&number| Kept.remove(txn, number))
         })
     }
 }

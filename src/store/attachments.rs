@@ -80,6 +80,10 @@ impl Store {
 }
 
 impl Attaching<'_> {
+    pub fn use_new_segments(&mut self) {
+        self.shelf.close_all();
+    }
+
     /// `number` must be free once the transaction of [`Attaching::commit`] has run.
     pub fn add(&mut self, family: Attachments, number: u64, bytes: Vec<u8>) -> Result<()> {
         let block = Block::unowned(family.key(number), self.packer.compressed(bytes, 0));

@@ -8,7 +8,7 @@ use super::engine::Engine;
 use super::lock::Lock;
 use super::reclaim::Thoroughness;
 use super::schema::{
-    BlockKey, ERASING, EVENTS, EventRecord, LogId, ROWS, RowRecord, TRASH, Tombstone,
+    BlockKey, ERASING, EVENTS, EventRecord, LOGS, LogId, ROWS, RowRecord, TRASH, Tombstone,
 };
 use super::table::{self, Order, View, prefixed};
 use super::{
@@ -90,6 +90,7 @@ impl Transaction<'_> {
         let (mut log, mut packer) = (logs::require(self, name)?, Packer::default());
         self.forget_blocks(prefixed(log.id.to_bytes().to_vec()))?;
         (log.record.lines, log.record.plain_bytes, log.record.stored_bytes) = (0, 0, 0);
+        LOGS.put(self, &log.id.to_bytes(), &log.record)?;
         for chunk in chunks {
             match chunk? {
                 Chunk::Data(data) => {

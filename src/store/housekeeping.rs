@@ -87,9 +87,18 @@ impl Engine {
     /// If this process has written: leaves no tail for the next to replay, and no zeros after it.
     pub fn finish_writing(&self) -> Result<()> {
         self.wait_for_housekeeping();
-        if locked(&self.head).is_none() {
-            return Ok(());
+        let has_written = locked(&self.head).is_some();
+        let outcome = if has_written { self.close_log() } else { Ok(()) };
+        // A purge gives the reserve up even if it then writes nothing.
+        let may_lack_reserve = has_written || self.options.is_alone;
+        // Whoever holds that lock may have given the reserve up, to work in its room.
+        if may_lack_reserve && let Ok(_lock) = self.try_lock_maintenance() {
+            self.keep_reserve();
         }
+        outcome
+    }
+
+    fn close_log(&self) -> Result<()> {
         let is_long =
             self.snapshot()?.end.is_some_and(|end| end.offset_bytes >= self.options.tail_bytes);
         if is_long {
@@ -104,15 +113,6 @@ impl Engine {
         {
             self.shrink_database()?;
         }
-        self.write_only(|txn| txn.head.as_deref_mut().map_or(Ok(()), Head::cut_zeros))?;
-        // Whoever holds that lock may have given the reserve up, to work in its room.
-        self.try_lock_maintenance().map(|_lock| self.keep_reserve())
-    }
-
-    /// A purge has given it up until it is done.
-    fn keep_reserve_unless_alone(&self) {
-        if !self.options.is_alone {
-            self.keep_reserve();
-        }
+        self.write_only(|txn| txn.head.as_deref_mut().map_or(Ok(()), Head::cut_zeros))
     }
 }

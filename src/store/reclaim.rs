@@ -81,7 +81,7 @@ impl Store {
             }
             outcome => outcome,
         };
-        self.keep_reserve();
+        self.engine.keep_reserve_unless_alone();
         outcome?;
         Ok(before.saturating_sub(self.disk_bytes()?))
     }
@@ -188,15 +188,24 @@ impl Engine {
         victims.sort_by_key(|id| usage.get(id).map_or(0, |used| used.live_bytes));
         // Those of the log last: they have to be moved whole, and are deleted only at the end.
         victims.sort_by_key(|id| segments[id].kind == SegmentKind::Log);
-        for &id in &victims {
+        let rewrite = |id: SegmentId| {
             self.rewrite(id, &victims, |snapshot, _| {
                 let all = log_reader::blocks(snapshot, ALL, Order::Ascending);
                 all.filter(|entry| {
                     !entry.as_ref().is_ok_and(|(_, block)| block.segment != id || block.is_hole())
                 })
                 .collect()
-            })?;
+            })
+        };
+        let mut lacked_room = Vec::new();
+        for &id in &victims {
+            match rewrite(id) {
+                Err(full) if full.is_disk_full() => lacked_room.push(id),
+                outcome => outcome?,
+            }
         }
+        // The others may have made some.
+        lacked_room.into_iter().try_for_each(rewrite)?;
         Ok(!victims.is_empty())
     }
 
@@ -215,7 +224,8 @@ impl Engine {
     fn write_base(&self) -> Result<()> {
         let snapshot = self.snapshot()?;
         // In segments of its own, so that all the earlier ones die whole.
-        let mut shelf = Shelf::new(&snapshot, segment::all(&snapshot)?.into_keys().collect())?;
+        let mut shelf = Shelf::new(&snapshot, HashSet::new())?;
+        shelf.close_all();
         let base =
             history::write_base(&snapshot, snapshot.end.map_or(0, |end| end.commit), &mut shelf)?;
         drop(snapshot);

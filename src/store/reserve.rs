@@ -5,16 +5,16 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Options;
 use super::disk::Access;
 use super::engine::Engine;
-use super::{Options, Store};
 use crate::Result;
 use crate::error::IoContext;
 
 const FILE_NAME: &str = "reserve";
 /// The reserve is this part of the store, within the bounds below.
 const DIVISOR: u64 = 100;
-/// Enough to pack the log and make a checkpoint. A store that is smaller needs less.
+/// Enough for a few blocks and a checkpoint. A store that is smaller needs less.
 const MIN_BYTES: u64 = 384 << 10;
 const MAX_BYTES: u64 = 16 << 20;
 const STEP_BYTES: u64 = 128 << 10;
@@ -25,12 +25,6 @@ impl Options {
     pub(crate) fn spend_reserve(&self, dir: &Path) -> Result<bool> {
         let path = dir.join(FILE_NAME);
         Ok(self.disk.remove(&path).if_present("remove", &path)?.is_some())
-    }
-}
-
-impl Store {
-    pub(crate) fn keep_reserve(&self) {
-        self.engine.keep_reserve();
     }
 }
 
@@ -45,12 +39,22 @@ impl Engine {
         }
     }
 
+    /// A purge has given it up until it closes the store.
+    pub(super) fn keep_reserve_unless_alone(&self) {
+        if !self.options.is_alone {
+            self.keep_reserve();
+        }
+    }
+
     fn fill_reserve(&self) -> Result<()> {
         let (store_bytes, path) = (self.disk_bytes()?, self.dir.join(FILE_NAME));
-        let wanted = (store_bytes / DIVISOR).clamp(MIN_BYTES, MAX_BYTES).min(2 * store_bytes);
+        // The log cannot be emptied in steps, and packs to less than half.
+        let log_bytes = self.snapshot()?.end.map_or(0, |end| end.offset_bytes);
+        let share = (store_bytes / DIVISOR).clamp(MIN_BYTES, MAX_BYTES).min(2 * store_bytes);
+        let wanted = share + log_bytes.min(self.options.tail_bytes) / 2;
         let file = self.options.disk.open(&path, Access::Create).at("create", &path)?;
         let size = file.size().at("read", &path)?;
-        if size > 2 * wanted {
+        if size > 3 * wanted {
             return file.resize(wanted).at("cut", &path);
         }
         // It is not written for each small growth of the store.

@@ -47,6 +47,11 @@ impl Shelf {
         })
     }
 
+    /// Adds nothing to the segments that there are.
+    pub fn close_all(&mut self) {
+        self.closed.extend(self.known.keys());
+    }
+
     pub fn append(&mut self, kind: SegmentKind, block: &Block) -> Result<BlockRecord> {
         let ((bytes, _), id) = (block.encode(), self.with_room(kind)?);
         let (segment, known) = (&self.written[&id], self.known.entry(id).or_default());

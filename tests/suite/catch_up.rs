@@ -314,3 +314,28 @@ fn what_openclaw_appends_to_a_log_that_has_another_name_here_is_found() {
         );
     }
 }
+
+#[test]
+fn any_change_to_a_bulky_row_or_to_where_it_leads_is_caught_up_with() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s", 9000, &["first"]);
+    sandbox.session("other", "o", 9999, &["aside"]);
+    let set_prompt = |end: &str| {
+        let prompt = json!({"prompt": "skill ".repeat(900) + end});
+        sandbox.edit_index(|rows| rows[KEY]["skillsSnapshot"] = prompt)
+    };
+    set_prompt("a");
+    let file = fs::read(sandbox.file("s.jsonl")).unwrap();
+    fs::remove_file(sandbox.file("s.jsonl")).unwrap();
+    sandbox.migrate();
+    sandbox.put("s.jsonl", file);
+    assert!(sandbox.ok(&["sessions", "show", "main"]).stdout.contains("first"));
+    assert_mirrors_source(&sandbox);
+    // Neither its length nor its time tells, and it comes back to a text that it had before.
+    for end in ["b", "a"] {
+        set_prompt(end);
+        assert_mirrors_source(&sandbox);
+    }
+    sandbox.edit_index(|rows| rows["agent:main:other"]["label"] = "x".into());
+    assert_mirrors_source(&sandbox);
+}

@@ -5,12 +5,12 @@ use clawstore::ops::admin::verify;
 use clawstore::ops::removal::purge;
 use clawstore::ops::{CleanupOptions, Scope, Target};
 use clawstore::session::clock::DAY_MS;
-use clawstore::store::Removal;
+use clawstore::store::{Disk, Removal};
 use serde_json::json;
 
 use crate::cleanup::noise;
 use crate::purging::unpacked;
-use crate::sandbox::{SESSIONS, Sandbox, holders};
+use crate::sandbox::{Files, SESSIONS, Sandbox, holders};
 use crate::scenes::{Stage, text_of};
 use crate::sim_disk::{Fate, SimDisk};
 
@@ -45,6 +45,11 @@ fn in_store(sandbox: &Sandbox) -> Stage<'_> {
 
 fn used_bytes(stage: &Stage) -> usize {
     stage.disk.files().values().map(Vec::len).sum()
+}
+
+fn files_of(stage: &Stage) -> Files {
+    let files = stage.disk.files().into_iter();
+    unpacked(files.map(|(path, bytes)| (path.display().to_string(), bytes)).collect())
 }
 
 fn clean(stage: &Stage) -> Result<usize> {
@@ -104,13 +109,33 @@ fn a_purge_frees_space_in_a_store_and_leaves_a_reserve_for_the_next() {
             "{} of {before}",
             used_bytes(&stage)
         );
-        let files = stage.disk.files().into_iter();
-        let files =
-            unpacked(files.map(|(path, bytes)| (path.display().to_string(), bytes)).collect());
+        let files = files_of(&stage);
         assert_eq!(holders(&files, &format!("mark{}x", numbers.start)), [""; 0]);
     }
     let found = verify(&target(&stage)).unwrap().unwrap();
     assert_eq!((found.problems, found.unfinished_purge), (Vec::new(), false));
+    assert!(groups(&stage) == kept);
+}
+
+#[test]
+fn so_does_one_that_has_no_room_to_take_its_keys_out_of_the_ledger_first() {
+    let sandbox = install(40);
+    let usage = json!({"role": "assistant", "content": "", "model": "m", "usage": {"input": 1}});
+    let call = |number| {
+        format!("{}\n", json!({"type": "message", "id": format!("c{number}"), "message": usage}))
+    };
+    sandbox.append("s00.jsonl", String::from_iter((0..30_000).map(call)));
+    let stage = in_store(&sandbox);
+    let kept = groups(&stage);
+    stage.disk.remove(&target(&stage).store_dir().join("reserve")).unwrap();
+    stage.disk.set_free_bytes(200_000);
+    let keys = (0..40).step_by(2).map(|number| format!("agent:main:hook:{number}"));
+    let before = used_bytes(&stage);
+    purge(&target(&stage), &Vec::from_iter(keys)).unwrap();
+    assert!(used_bytes(&stage) < before - 5 * SESSION_BYTES, "{} of {before}", used_bytes(&stage));
+    let files = files_of(&stage);
+    assert_eq!([holders(&files, "mark0x"), holders(&files, "main:hook:0")], [[""; 0]; 2]);
+    assert_eq!(verify(&target(&stage)).unwrap().unwrap().problems, []);
     assert!(groups(&stage) == kept);
 }
 

@@ -274,3 +274,21 @@ fn each_answer_beside_a_writer_is_one_of_its_commits() {
         }
     });
 }
+
+#[test]
+fn show_finds_a_session_by_the_indexes_and_looks_at_no_other() {
+    let sandbox = Sandbox::new();
+    let database = create(&sandbox, 23);
+    put_row(&database, KEY, "s", 5);
+    put_events(&database, "s", &["in the table"]);
+    put_row(&database, "agent:main:cold", "c", 5);
+    database.make_cold("c", &Vec::from_iter(transcript("c", &["packed away"]).lines()));
+    database.run("INSERT INTO transcript_events (session_id, seq, event_json, created_at) VALUES ('c', 9, '{}', 1)");
+    database.put_row("agent:main:broken", "b", "no row");
+
+    // A scan would meet the broken row, and exit with 3.
+    assert!(sandbox.ok(&["sessions", "show", "main"]).stdout.contains("in the table"));
+    assert!(sandbox.run(&["sessions", "show", "cold"]).stdout.contains("packed away"));
+    assert!(sandbox.run(&["sessions", "show", "s"]).exits(3).stdout.contains("in the table"));
+    assert!(sandbox.run(&["sessions", "show", "mian"]).exits(1).stderr.contains(KEY));
+}

@@ -183,6 +183,30 @@ fn events_history_patches_and_resets_meet_in_one_session() {
 }
 
 #[test]
+fn paging_back_gives_each_message_once_and_follows_an_append() {
+    let sandbox = Sandbox::new();
+    let texts = Vec::from_iter((0..100).map(|number| number.to_string()));
+    sandbox.session("main", "s1", 0, &Vec::from_iter(texts.iter().map(String::as_str)));
+    let (_server, mut wire) = serve(&sandbox);
+    let (mut offset, mut places) = (Some(0), Vec::new());
+    while let Some(given) = offset {
+        let page =
+            wire.ok("chat.history", json!({"sessionKey": "main", "limit": 3, "offset": given}));
+        let messages = page["messages"].as_array().unwrap().iter().rev();
+        places.extend(messages.map(|message| message["__openclaw"]["seq"].as_u64().unwrap()));
+        offset = page["nextOffset"].as_u64();
+        if offset == Some(30) {
+            wire.ok(
+                "sessions.ingest",
+                json!({"type": "message", "sessionKey": "main", "text": "new"}),
+            );
+            offset = Some(31);
+        }
+    }
+    assert_eq!(places, Vec::from_iter((1..=100).rev()));
+}
+
+#[test]
 fn history_starts_at_a_reset_entry_with_what_that_kept() {
     let sandbox = Sandbox::new();
     sandbox.session("main", "s1", 0, &[]);

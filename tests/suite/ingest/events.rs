@@ -307,3 +307,25 @@ fn a_time_in_seconds_is_refused() {
     assert_eq!(column(&answers, "ok"), json!([false, true]));
     assert!(answers[0]["error"]["message"].as_str().unwrap().contains("seconds"));
 }
+
+#[test]
+fn lone_lines_and_bursts_can_alternate_and_another_process_can_come_between() {
+    let (home, mut count) = (Sandbox::new(), 0);
+    let mut next = || {
+        count += 1;
+        event("message", json!({"text": count.to_string()}))
+    };
+    let (mut runtime, mut answer) = (home.runtime(), Value::Null);
+    for _ in 0..3 {
+        let burst = String::from_iter((0..200).map(|_| format!("{}\n", next())));
+        runtime.child.stdin.as_ref().unwrap().write_all(burst.as_bytes()).unwrap();
+        assert_eq!((&mut runtime.answers).lines().take(200).count(), 200);
+        home.ingest(&[next()]);
+        (0..40).for_each(|_| answer = runtime.ask(&next()));
+    }
+    runtime.finish().exits(0);
+    let entries = &home.exported_log(&answer, ".jsonl")[1..];
+    let said = Value::from_iter((1..=count).map(|number| number.to_string()));
+    assert_eq!(column(entries, "message/content"), said);
+    assert!(entries.windows(2).all(|pair| pair[1]["parentId"] == pair[0]["id"]));
+}

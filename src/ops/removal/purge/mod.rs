@@ -16,8 +16,8 @@ use crate::derived::{self, Ledger};
 use crate::mirror::retrying;
 use crate::openclaw::Source;
 use crate::ops::{Owner, Scope, Target};
-use crate::session::{Detail, Digest, Sessions, SourceFormat, clock};
-use crate::store::{Purged, Removal, Store, Tombstone};
+use crate::session::{Detail, Digest, Sessions, Severity, SourceFormat, clock};
+use crate::store::{Purged, Removal, Store, Thoroughness, Tombstone};
 use crate::{Refusal, Result};
 
 /// What a purge erases, or would.
@@ -47,7 +47,13 @@ pub fn plan_purge(target: &Target, names: &[String]) -> Result<Purge> {
 ///
 /// If this is cut short, `verify` says so, and any later purge finishes the work.
 pub fn purge(target: &Target, names: &[String]) -> Result<Purge> {
-    retrying(|| run(target, names, true))
+    retrying(|| run(target, names, true)).inspect_err(|error| {
+        if error.is_disk_full() {
+            let message = "the purge has freed what it could, and needs room for a second copy of \
+                           sessions.json or sessions.redb to finish; then run it again";
+            target.findings.add(Severity::Warning, "purge_cut_short", target.store_dir(), message);
+        }
+    })
 }
 
 fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
@@ -99,7 +105,7 @@ fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
         return erase_files().map(|()| purge);
     };
 
-    let tombstones = tombstones::of(&erasure, &snapshot, source.as_ref())?;
+    let mut tombstones = tombstones::of(&erasure, &snapshot, source.as_ref())?;
     // What the calls cost stays known, and whose they were does not.
     let mut ledger = Ledger::of(&snapshot)?;
     ledger.read(&snapshot, stored.into_iter().map(|log| (log, 0)).collect(), &|_, _| Ok(()))?;
@@ -112,8 +118,26 @@ fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
     // The files first: only the store can tell whose some of them are, and on a full disk they
     // make room.
     erase_files()?;
-    ledger.save(store)?;
+    match ledger.save(store) {
+        Err(full) if full.is_disk_full() => {
+            empty_logs(store, &erasure, &std::mem::take(&mut tombstones))?;
+            ledger.save(store)?;
+        }
+        outcome => outcome?,
+    }
     erase_in_store(store, &erasure, &tombstones).map(|()| purge)
+}
+
+/// Makes room on a full disk. The sessions keep their names, by which another purge can finish.
+fn empty_logs(store: &Store, erasure: &Erasure<'_>, tombstones: &[Tombstone]) -> Result<()> {
+    store.transact(|txn| {
+        tombstones.iter().try_for_each(|tombstone| txn.add_tombstone(tombstone))?;
+        let names = erasure.stored.iter().map(|log| &log.record.name);
+        let emptied = names.map(|name| txn.rewrite_log(name, Box::new(std::iter::empty())));
+        let emptied = emptied.collect::<Result<_>>()?;
+        derived::forget_deleted(&store.snapshot()?, txn, &emptied)
+    })?;
+    store.reclaim_locked(Thoroughness::Complete, false).map(drop)
 }
 
 /// For sessions that are live in a database, or in files that OpenClaw is using.
