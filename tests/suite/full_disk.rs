@@ -121,10 +121,13 @@ fn a_purge_frees_space_in_a_store_and_leaves_a_reserve_for_the_next() {
 fn so_does_one_that_has_no_room_to_take_its_keys_out_of_the_ledger_first() {
     let sandbox = install(40);
     let usage = json!({"role": "assistant", "content": "", "model": "m", "usage": {"input": 1}});
-    let call = |number| {
-        format!("{}\n", json!({"type": "message", "id": format!("c{number}"), "message": usage}))
-    };
-    sandbox.append("s00.jsonl", String::from_iter((0..30_000).map(call)));
+    // Every page of the ledger has a call of a session that goes.
+    for session in 0..40 {
+        let ids = (0..1 + session % 2 * 2_000).map(|number| format!("c{session}-{number}"));
+        let calls = ids.map(|id| json!({"type": "message", "id": id, "message": usage}));
+        let lines = String::from_iter(calls.map(|call| format!("{call}\n")));
+        sandbox.append(&format!("s{session:02}.jsonl"), lines);
+    }
     let stage = in_store(&sandbox);
     let kept = groups(&stage);
     stage.disk.remove(&target(&stage).store_dir().join("reserve")).unwrap();
