@@ -193,3 +193,18 @@ fn a_copy_in_any_other_file_of_the_agent_is_named_until_it_is_gone() {
     assert_eq!(held[0]["name"], sandbox.path(copy).to_str().unwrap());
     assert_eq!(held.as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_file_is_named_only_for_text_that_no_other_conversation_has() {
+    let (common, own) = ("Reply HEARTBEAT_OK if all is well", "since the tulips are in the shed");
+    let said = format!("{common}, {own}");
+    // The second has the text's middle, which its common start overlaps, and not its end.
+    for (note, is_named) in [(common, false), (&said[..said.len() - 8], true)] {
+        let sandbox = Sandbox::new();
+        sandbox.session(CHAT, "s-chat", 0, &[&said]);
+        sandbox.session("main", "s-main", 0, &[common]);
+        sandbox.write(".openclaw/agents/main/note.txt", note);
+        let run = sandbox.run(PURGE).exits(if is_named { 3 } else { 0 });
+        assert_eq!(run.json()["stores"][0]["stillHeldBy"] != json!([]), is_named, "{note}");
+    }
+}

@@ -11,7 +11,11 @@ use crate::openclaw::Version;
 use crate::openclaw::database::{DatabaseLog, Extent};
 use crate::openclaw::legacy::{Index, LogFile};
 use crate::session::{Chunk, Detail, Findings, Json, Log, LogName, Row, lines};
+use crate::sync::map_in_order;
 use crate::{Error, Result};
+
+const LOGS_PER_GROUP: usize = 256;
+const GROUPS_AHEAD: usize = 64;
 
 /// A log as far as it is known without opening it.
 #[derive(Debug, Clone)]
@@ -285,6 +289,15 @@ impl Source {
                 self.header(&log.name).and_then(|header| header.session_id).or(log.session_id);
         }
         Ok(Some(log))
+    }
+
+    /// Opens every conversation, so on every core.
+    pub(super) fn describe_all(&self) -> Result<Vec<Log>> {
+        let describe = |(): &mut (), logs: &[SourceLog]| {
+            Vec::from_iter(logs.iter().filter_map(|log| self.describe(log).transpose()))
+        };
+        let groups = self.source_logs()?.chunks(LOGS_PER_GROUP);
+        map_in_order(groups, GROUPS_AHEAD, |_| 1, describe, |each| each.flatten().collect())
     }
 
     /// The log that holds all that `name` holds, if there is one.

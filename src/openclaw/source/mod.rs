@@ -246,7 +246,7 @@ impl Sessions for Source {
     }
 
     fn logs(&self) -> Result<Vec<Log>> {
-        self.source_logs()?.iter().filter_map(|log| self.describe(log).transpose()).collect()
+        self.describe_all()
     }
 
     fn logs_of(&self, key: &str) -> Result<Vec<Log>> {

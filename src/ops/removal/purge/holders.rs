@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use aho_corasick::AhoCorasick;
 
 use super::Erasure;
-use super::traces::{Traces, not_in, readable, searcher};
+use super::traces::{LOGS_AHEAD, Traces, not_in, readable, searcher};
 use crate::error::IoContext;
 use crate::mirror::Relation;
 use crate::openclaw::{Location, Source, wal_of, zstd};
 use crate::ops::Target;
 use crate::session::{Detail, Log, LogKind, LogName, Sessions};
 use crate::store::Snapshot;
+use crate::sync::map_in_order;
 use crate::{Result, platform};
 
 /// A place that a purge leaves as it is.
@@ -119,45 +120,60 @@ impl Traces {
             }
         }
 
-        let searchers = |samples: &[&Vec<u8>]| -> Result<_> {
-            let samples = samples.iter().copied();
-            Ok((searcher(samples.clone())?, searcher(samples.chain(&row_marks))?))
-        };
         let database_files =
             Vec::from_iter(database.iter().flat_map(|path| [path.clone(), wal_of(path)]));
-        let holding = |paths: Vec<PathBuf>, samples: &[&Vec<u8>]| -> Result<Vec<PathBuf>> {
-            let (text, text_or_rows) = searchers(samples)?;
-            let if_holding = |path: PathBuf| {
-                let wanted = if database_files.contains(&path) { &text } else { &text_or_rows };
-                file_has(&path, wanted).map(|has| has.then_some(path)).transpose()
-            };
-            paths.into_iter().filter_map(if_holding).collect()
-        };
         let is_named = |path: &PathBuf| {
             let kinds = [Holder::Database, Holder::DatabaseArchive];
             kinds.iter().any(|kind| holders.contains(&kind(path.clone())))
         };
         let files = agent_files(location, &settled)?.into_iter().filter(|path| !is_named(path));
-        let mut samples = Vec::from_iter(&self.samples);
-        let suspects = holding(files.collect(), &samples)?;
-        if suspects.is_empty() {
-            return Ok(holders);
-        }
+        let (databases, others) = files.partition(|path| database_files.contains(path));
         // A sample that another conversation has too shows nothing about this one.
-        if let Some(store) = store {
-            samples = not_in(store, &in_store, samples)?;
-        }
-        samples = not_in(source, &in_source, samples)?;
-        for path in holding(suspects, &samples)? {
-            let is_database = database_files.contains(&path);
-            holders.insert(if is_database {
-                Holder::DatabasePages(path)
-            } else {
-                Holder::File(path)
-            });
-        }
+        let own = |mut samples| {
+            if let Some(store) = store {
+                samples = not_in(store, &in_store, samples)?;
+            }
+            not_in(source, &in_source, samples)
+        };
+        let samples = Vec::from_iter(&self.samples);
+        let in_databases = files_with_own(databases, samples.clone(), &[], own)?;
+        holders.extend(in_databases.into_iter().map(Holder::DatabasePages));
+        holders.extend(
+            files_with_own(others, samples, &row_marks, own)?.into_iter().map(Holder::File),
+        );
         Ok(holders)
     }
+}
+
+/// Those of `paths` that have one of `marks`, or one of the `samples` that `own` lets through. That
+/// reads every conversation, so it is only asked about the few that a file has.
+fn files_with_own<'s>(
+    mut paths: Vec<PathBuf>,
+    mut samples: Vec<&'s Vec<u8>>,
+    marks: &'s [Vec<u8>],
+    own: impl Fn(Vec<&'s Vec<u8>>) -> Result<Vec<&'s Vec<u8>>>,
+) -> Result<Vec<PathBuf>> {
+    let mut holding = Vec::new();
+    // A sample that is ruled out may have hidden one that overlaps it, so files are read again.
+    while !paths.is_empty() {
+        let patterns = Vec::from_iter(samples.iter().copied().chain(marks));
+        let wanted = searcher(patterns.iter().copied())?;
+        let search = |(): &mut (), path: PathBuf| -> Result<_> {
+            let found = matches_in(&path, &wanted)?.map(|place| Ok(patterns[place?]));
+            Ok((found.collect::<Result<BTreeSet<_>>>()?, path))
+        };
+        let files = std::mem::take(&mut paths).into_iter();
+        let found: Vec<_> =
+            map_in_order(files, LOGS_AHEAD, |_| 1, search, |each| each.collect::<Result<_>>())?;
+        let seen = found.iter().flat_map(|(found, _)| found.iter().copied());
+        let mut common = BTreeSet::from_iter(seen.filter(|pattern| !marks.contains(pattern)));
+        own(Vec::from_iter(common.iter().copied()))?.iter().for_each(|own| _ = common.remove(own));
+        for (found, path) in found.into_iter().filter(|(found, _)| !found.is_empty()) {
+            if found.is_subset(&common) { paths.push(path) } else { holding.push(path) }
+        }
+        samples.retain(|sample| !common.contains(sample));
+    }
+    Ok(holding)
 }
 
 /// The agent's database and its other files, except under `skipped` paths.
@@ -196,20 +212,22 @@ fn add_files(
     Ok(())
 }
 
-/// Looks inside a compressed file, as far as it can be read.
 pub(in crate::ops::removal) fn file_has(path: &Path, wanted: &AhoCorasick) -> Result<bool> {
-    let Some(file) = platform::open_to_read(path).if_present("open", path)? else {
-        return Ok(false);
-    };
-    let size = file.metadata().at("read", path)?.len();
+    Ok(matches_in(path, wanted)?.next().transpose()?.is_some())
+}
+
+/// The place of each match's pattern. Looks inside a compressed file, as far as it can be read.
+fn matches_in<'a>(
+    path: &'a Path,
+    wanted: &'a AhoCorasick,
+) -> Result<impl Iterator<Item = Result<usize>> + 'a> {
     let is_compressed = path.extension().is_some_and(|extension| extension == "zst");
-    let text: Box<dyn Read> =
-        if is_compressed { Box::new(zstd::decompressed(file, size)) } else { Box::new(file) };
-    if wanted.patterns_len() == 0 {
-        return Ok(false);
-    }
-    match wanted.stream_find_iter(text).next() {
-        Some(Err(_)) if is_compressed => Ok(false),
-        found => Ok(found.transpose().at("read", path)?.is_some()),
-    }
+    let file = platform::open_to_read(path).if_present("open", path)?;
+    let text = file.filter(|_| wanted.patterns_len() > 0).map(|file| -> Result<Box<dyn Read>> {
+        let size = file.metadata().at("read", path)?.len();
+        Ok(if is_compressed { Box::new(zstd::decompressed(file, size)) } else { Box::new(file) })
+    });
+    let matches = text.transpose()?.into_iter().flat_map(|text| wanted.stream_find_iter(text));
+    let readable = matches.take_while(move |found| found.is_ok() || !is_compressed);
+    Ok(readable.map(|found| Ok(found.at("read", path)?.pattern().as_usize())))
 }

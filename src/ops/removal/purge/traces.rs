@@ -16,7 +16,7 @@ use crate::{Error, Input, Result};
 const MIN_TEXT_BYTES: usize = 6;
 /// Long enough to be nobody else's, and short enough to seldom straddle two pages of a database.
 const SAMPLE_BYTES: usize = 32;
-const LOGS_AHEAD: usize = 64;
+pub(super) const LOGS_AHEAD: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Traces {
@@ -163,6 +163,9 @@ pub(super) fn not_in<'s>(
             let mut all = HashSet::new();
             for found in each {
                 all.extend(found?);
+                if all.len() == samples.len() {
+                    break;
+                }
             }
             Ok::<_, Error>(all)
         },
