@@ -115,13 +115,12 @@ pub(crate) struct Ledger {
     places: HashMap<String, u32>,
     /// Filled when the first call is added.
     ids: HashSet<[u8; 8]>,
-    pages: Vec<Stored>,
+    pages: Vec<StoredPage>,
     /// The calls before this place are from those pages.
     saved: usize,
 }
 
-/// A page in the store.
-struct Stored {
+struct StoredPage {
     number: u64,
     /// The places of its calls.
     calls: Range<usize>,
@@ -140,7 +139,7 @@ impl Ledger {
             );
             let place = |name: u32| places.get(name as usize).copied().unwrap_or(unknown);
             ledger.calls.extend(calls.into_iter().map(|call| call.renamed(place)));
-            ledger.pages.push(Stored {
+            ledger.pages.push(StoredPage {
                 number,
                 calls: first..ledger.calls.len(),
                 has_changed: false,
@@ -237,8 +236,8 @@ impl Ledger {
         let next = self.pages.last().map_or(0, |page| page.number + 1);
         let added = self.saved..self.calls.len();
         let has_more = !added.is_empty();
-        let is_filled_up = |page: &Stored| has_more && page.calls.len() < CALLS_PER_PAGE;
-        let replaced = self.pages.iter().filter(|page| page.has_changed || is_filled_up(page));
+        let takes_more = |page: &StoredPage| has_more && page.calls.len() < CALLS_PER_PAGE;
+        let replaced = self.pages.iter().filter(|page| page.has_changed || takes_more(page));
         let mut places =
             replaced.clone().flat_map(|page| page.calls.clone()).chain(added).peekable();
         for number in next.. {

@@ -31,7 +31,8 @@ impl Edges {
         Self { start: u32::from_le_bytes(start), end: u32::from_le_bytes(end) }
     }
 
-    /// Numbers and ids would fill the filter, and are rare enough for the lists of words.
+    /// Numbers and ids would fill the filter, and are rare enough for the lists of words. The
+    /// zeros of a word that is missing fail this too.
     fn joins(self, next: Self) -> bool {
         (self.end as u8 > b'9') & (next.start as u8 > b'9')
     }

@@ -10,7 +10,7 @@ use crate::store::{Packed, Packer, StoredLog, Transaction};
 use crate::sync::map_in_order;
 use crate::{Error, Result};
 
-/// Enough to keep the cores busy during a commit. A step counts as a unit at least.
+/// Enough to keep the cores busy during a commit.
 const UNITS_AHEAD: usize = 384;
 const UNIT_BYTES: usize = 64 << 10;
 /// A commit costs two syncs. A kill loses at most this much work.
@@ -60,7 +60,7 @@ impl Pass<'_> {
             .zip(sieves)
             .flat_map(|(job, sieve)| steps(source, job, sieve, mode).map(move |step| (job, step)));
         let weight = |(_, step): &(_, Step<Vec<u8>>)| {
-            if let Step::Data(data) = step { data.len() / UNIT_BYTES } else { 1 }
+            if let Step::Data(data) = step { (data.len() / UNIT_BYTES).max(1) } else { 1 }
         };
         let pack = |packer: &mut Packer, (job, step)| {
             let (step, facts) = pack(packer, job, step, mode);

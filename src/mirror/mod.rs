@@ -79,8 +79,8 @@ impl Mirror {
     }
 
     /// As [`Source::open_lazily`].
-    pub fn lazy_source(&self, holds_rows: bool) -> Result<Source> {
-        Source::open_lazily(&self.location, &self.findings, holds_rows)
+    pub fn lazy_source(&self) -> Result<Source> {
+        Source::open_lazily(&self.location, &self.findings)
     }
 
     /// OpenClaw, if a lock shows that it is running on the install.

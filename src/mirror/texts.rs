@@ -15,17 +15,17 @@ use crate::sync::locked;
 const MIN_TEXT_BYTES: usize = 2048;
 
 /// The hash of a row's text, and the digest of the row that this text makes.
-type Text = ([u8; 16], Digest);
+type Hashes = ([u8; 16], Digest);
 
-/// By the digest of a key. A note can be out of date, and is never wrong.
-const TEXTS: Notes<Text> = Notes::named("text/");
+/// By the digest of a key. The source may have another text by now, but that text makes that row.
+const TEXTS: Notes<Hashes> = Notes::named("text/");
 
 #[derive(Default)]
 pub(super) struct RowTexts {
-    noted: HashMap<Digest, Text>,
+    noted: HashMap<Digest, Hashes>,
     /// The hash of each long text that has been read, by the digest of its key.
     read: Mutex<HashMap<Digest, [u8; 16]>>,
-    learnt: Mutex<Vec<(Digest, Text)>>,
+    learnt: Mutex<Vec<(Digest, Hashes)>>,
 }
 
 impl RowTexts {
@@ -46,12 +46,12 @@ impl RowTexts {
         if is_known { Detail::Brief } else { Detail::Whole }
     }
 
-    /// For a row of which a brief one was enough.
+    /// The digest of a row that [`RowTexts::detail_for`] knew by its text.
     pub fn digest_of(&self, key: &str) -> Option<Digest> {
         self.noted.get(&Digest::of(key)).map(|(_, digest)| *digest)
     }
 
-    /// For a whole row, whose text was the last to be read under its key.
+    /// Remembers that the text which was last read under `key` makes a row with this `digest`.
     pub fn learn(&self, key: &str, row_bytes: usize, digest: Digest) {
         // A short row was not hashed, although one that it supersedes may have been.
         if row_bytes < MIN_TEXT_BYTES {

@@ -157,11 +157,9 @@ impl Target {
         Ok(Arc::clone(store.insert(open)))
     }
 
-    /// The store with every other handle kept out, for a purge or a scrub. Its reserve is theirs to
-    /// use until it is closed.
+    /// The store with every other handle kept out, for a purge or a scrub.
     pub(super) fn store_alone(&self) -> Result<Store> {
         self.release();
-        self.options.spend_reserve(&self.store_dir)?;
         self.options.open_alone(&self.store_dir)
     }
 

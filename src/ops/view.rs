@@ -87,10 +87,13 @@ pub(super) fn open(target: &Target, coverage: Coverage<'_>) -> Result<View> {
     let missing = || Missing::Store { dir: target.store_dir.clone() };
     let mirror = target.mirror.as_ref().ok_or_else(missing)?;
     let source = match &target.kept_source {
-        None => Arc::new(mirror.lazy_source(false)?),
+        None => Arc::new(mirror.lazy_source()?),
         Some(kept) => {
             let mut kept = locked(&kept.0);
-            let source = kept.take().map_or_else(|| mirror.lazy_source(true).map(Arc::new), Ok)?;
+            let source = kept.take().map_or_else(
+                || mirror.lazy_source().map(Source::for_several_scans).map(Arc::new),
+                Ok,
+            )?;
             Arc::clone(kept.insert(source))
         }
     };

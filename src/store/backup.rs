@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::disk::{Access, copy_file, create_dirs};
 use super::engine::{Engine, if_writable, is_unwritable};
-use super::schema::{CHECKPOINT, Revision, SegmentId, TableId};
+use super::schema::{CHECKPOINT, Revision, SegmentId, SegmentKind, SegmentRecord, TableId};
 use super::table::{self, ALL, Order, View};
 use super::{Notes, Snapshot, Store, Transaction, Verification, segment};
 use crate::error::IoContext;
@@ -44,8 +44,9 @@ impl Store {
         {
             return Ok(damaged);
         }
-        let copied = earlier.as_ref().map(|backup| segment::lengths(&backup.snapshot()?));
-        let (copied, snapshot) = (copied.transpose()?.unwrap_or_default(), self.snapshot()?);
+        let snapshot = self.snapshot()?;
+        let copied = earlier.as_ref().map(|backup| copied_lengths(&backup.snapshot()?, &snapshot));
+        let copied = copied.transpose()?.unwrap_or_default();
         let lengths = segment::lengths(&snapshot)?;
         if !self.continues(&dir, &lengths, &copied)? {
             return Err(Refusal::NotOurBackup { dir }.into());
@@ -69,9 +70,16 @@ impl Store {
         drop((snapshot, maintenance));
         copy.install(database)?;
         // With them goes whatever has been purged since.
-        for id in segment::on_disk(disk, &dir)?.into_iter().filter(|id| !lengths.contains_key(id)) {
+        for id in segment::on_disk(disk, &dir)? {
             let path = segment::path(&dir, id);
-            disk.remove(&path).at("remove", &path)?;
+            let Some(&len) = lengths.get(&id) else {
+                disk.remove(&path).at("remove", &path)?;
+                continue;
+            };
+            let file = disk.open(&path, Access::Write).at("open", &path)?;
+            if file.size().at("read", &path)? > len {
+                file.resize(len).and_then(|()| file.sync()).at("cut", &path)?;
+            }
         }
         disk.sync_dir(&segments).at("sync", &segments)?;
         let copy = Store::checked(copy)?;
@@ -153,6 +161,18 @@ impl Store {
         }
         Ok(lengths.is_empty() || copied.keys().next_back() <= lengths.keys().next_back())
     }
+}
+
+/// How much of each segment a backup has, less what `store` has since cut off on a full disk.
+fn copied_lengths(backup: &Snapshot, store: &Snapshot) -> Result<BTreeMap<SegmentId, u64>> {
+    let (mut lengths, now) = (segment::lengths(backup)?, segment::all(store)?);
+    let is_closed = |record: &SegmentRecord| record.kind == SegmentKind::Closed;
+    for (id, then) in segment::all(backup)? {
+        if let Some(cut) = now.get(&id).filter(|now| is_closed(now) && !is_closed(&then)) {
+            lengths.insert(id, cut.len_bytes.min(then.len_bytes));
+        }
+    }
+    Ok(lengths)
 }
 
 impl Engine {

@@ -26,17 +26,18 @@ pub(crate) struct Purged<'p> {
 }
 
 impl Options {
+    /// Its user writes segments without the maintenance lock, so no packer may run beside it.
     pub(super) fn engine_alone(&self, dir: &Path) -> Result<std::sync::Arc<Engine>> {
-        Ok(Engine::new(
-            dir,
-            &Self { is_alone: true, ..self.clone() },
-            Some(Lock::alone(dir, self)?),
-        ))
+        let options = Self { is_alone: true, packs_in_background: false, ..self.clone() };
+        Ok(Engine::new(dir, &options, Some(Lock::alone(dir, self)?)))
     }
 
-    /// Waits until no other process or handle has the store in `dir` open, and keeps them out.
+    /// Waits until no other process or handle has the store in `dir` open, and keeps them out. The
+    /// room of its reserve can be used until it is closed.
     pub(crate) fn open_alone(&self, dir: &Path) -> Result<Store> {
-        let store = Store::checked(self.engine_alone(dir)?)?;
+        let engine = self.engine_alone(dir)?;
+        self.spend_reserve(dir)?;
+        let store = Store::checked(engine)?;
         store.check_pages().map(|()| store)
     }
 }
@@ -50,11 +51,7 @@ impl Store {
         purged: &Purged<'_>,
         delete: impl FnOnce(&mut Transaction<'_>) -> Result<()>,
     ) -> Result<()> {
-        // A torn commit is set aside first, so that the next step sees it.
-        self.transact(|_| Ok(()))?;
-        // Before the commit: a call that finishes this one's work would not know what to look for.
-        aside::erase(&self.snapshot()?, purged)?;
-        self.transact(|txn| delete(txn).and_then(|()| ERASING.0.put(txn, ERASING.1, &())))?;
+        self.begin_erasing(purged, delete)?;
         self.engine.reclaim(Thoroughness::Complete, true)?;
         // redb leaves freed pages as they are, so the live entries move to a new file.
         let old = self.snapshot()?;
@@ -62,6 +59,19 @@ impl Store {
         drop(old);
         self.engine.install(new)?;
         self.transact(|txn| ERASING.0.remove(txn, ERASING.1))
+    }
+
+    /// The commit with which [`Store::erase`] starts. The bytes are still in the files afterwards.
+    pub(crate) fn begin_erasing(
+        &self,
+        purged: &Purged<'_>,
+        delete: impl FnOnce(&mut Transaction<'_>) -> Result<()>,
+    ) -> Result<()> {
+        // A torn commit is set aside first, so that the next step sees it.
+        self.transact(|_| Ok(()))?;
+        // Before the commit: a call that finishes this one's work would not know what to look for.
+        aside::erase(&self.snapshot()?, purged)?;
+        self.transact(|txn| delete(txn).and_then(|()| ERASING.0.put(txn, ERASING.1, &())))
     }
 }
 

@@ -151,12 +151,12 @@ impl Engine {
         if is_thorough || is_long || thoroughness == Thoroughness::Packed {
             self.start_next_head()?;
         }
-        // The emptiest first, so that on a full disk each makes room for the next.
         let mut did_any =
             self.rewrite_wasteful(thoroughness, |record| !is_thorough || !holds_history(record))?;
         if is_thorough {
+            // All earlier history dies, also in a segment that has lost its kind by being cut.
             self.write_base()?;
-            did_any |= self.rewrite_wasteful(thoroughness, holds_history)?;
+            did_any |= self.rewrite_wasteful(thoroughness, |_| true)?;
         }
         self.delete_unknown_segments().map(|()| did_any)
     }
@@ -185,6 +185,7 @@ impl Engine {
         });
         drop(snapshot);
         let mut victims = Vec::from_iter(segments.keys().copied());
+        // The emptiest first, so that on a full disk each makes room for the next.
         victims.sort_by_key(|id| usage.get(id).map_or(0, |used| used.live_bytes));
         // Those of the log last: they have to be moved whole, and are deleted only at the end.
         victims.sort_by_key(|id| segments[id].kind == SegmentKind::Log);

@@ -1,4 +1,4 @@
-//! Segment files: a header, then blocks, only ever appended.
+//! Segment files: a header, then blocks. No committed byte is ever overwritten.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;

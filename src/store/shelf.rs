@@ -1,5 +1,5 @@
-//! Appends to the segments outside the log. Only the holder of the maintenance lock does, so it
-//! needs no transaction until the blocks are durable.
+//! Appends to the segments outside the log. Only the holder of the maintenance lock does, or one who
+//! has the store alone, so it needs no transaction until the blocks are durable.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;

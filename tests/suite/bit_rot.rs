@@ -155,7 +155,8 @@ fn flip_bits(original: &Stage, quick_count: u64, max_incomplete: usize) {
     // low byte leads to another sound page.
     let pointers = Vec::from_iter(places.iter().copied().filter(|(path, offset)| {
         let page = &files[*path][offset / 4096 * 4096..];
-        let (children, word) = (usize::from(page[2]) + 1, offset % 4096 / 8);
+        let (children, word) =
+            (page.get(2).map_or(0, |&keys| usize::from(keys) + 1), offset % 4096 / 8);
         page[0] == 2 && offset % 8 == 0 && (2 * children + 1..=3 * children).contains(&word)
     }));
     let in_segments = Vec::from_iter(

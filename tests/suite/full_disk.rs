@@ -1,9 +1,13 @@
 //! Cleanup and purge free space on a disk that has not one byte of it.
 
+use std::ops::Range;
+use std::path::Path;
+
 use clawstore::Result;
 use clawstore::ops::admin::verify;
 use clawstore::ops::removal::purge;
 use clawstore::ops::{CleanupOptions, Scope, Target};
+use clawstore::session::Findings;
 use clawstore::session::clock::DAY_MS;
 use clawstore::store::{Disk, Removal};
 use serde_json::json;
@@ -12,7 +16,7 @@ use crate::cleanup::noise;
 use crate::purging::unpacked;
 use crate::sandbox::{Files, SESSIONS, Sandbox, holders};
 use crate::scenes::{Stage, text_of};
-use crate::sim_disk::{Fate, SimDisk};
+use crate::sim_disk::{Fate, Fault, SimDisk};
 
 const SESSION_BYTES: usize = 150_000;
 
@@ -30,9 +34,13 @@ fn install(count: u64) -> Sandbox {
 }
 
 fn target(stage: &Stage) -> Target {
+    target_reporting_to(stage, &Findings::default())
+}
+
+fn target_reporting_to(stage: &Stage, findings: &Findings) -> Target {
     let mut options = stage.disk.options();
     (options.segment_bytes, options.tail_bytes) = (32 << 20, 1 << 20);
-    stage.sandbox.target(&options)
+    stage.sandbox.target_reporting_to(&options, findings)
 }
 
 fn in_store(sandbox: &Sandbox) -> Stage<'_> {
@@ -57,6 +65,10 @@ fn clean(stage: &Stage) -> Result<usize> {
     let plan =
         target.plan_cleanup(&CleanupOptions { enforce: true, ..Default::default() }, now_ms)?;
     Ok(target.apply_cleanup(&plan, &Removal::new("", now_ms))?.removed.len())
+}
+
+fn hooks(numbers: Range<u64>) -> Vec<String> {
+    numbers.step_by(2).map(|number| format!("agent:main:hook:{number}")).collect()
 }
 
 fn groups(stage: &Stage) -> Vec<(String, Option<String>)> {
@@ -102,8 +114,7 @@ fn a_purge_frees_space_in_a_store_and_leaves_a_reserve_for_the_next() {
     for numbers in [0..20, 20..40] {
         let before = used_bytes(&stage);
         stage.disk.set_free_bytes(0);
-        let keys = numbers.clone().step_by(2).map(|number| format!("agent:main:hook:{number}"));
-        purge(&target(&stage), &Vec::from_iter(keys)).unwrap();
+        purge(&target(&stage), &hooks(numbers.clone())).unwrap();
         assert!(
             used_bytes(&stage) < before - 5 * SESSION_BYTES,
             "{} of {before}",
@@ -117,8 +128,7 @@ fn a_purge_frees_space_in_a_store_and_leaves_a_reserve_for_the_next() {
     assert!(groups(&stage) == kept);
 }
 
-#[test]
-fn so_does_one_that_has_no_room_to_take_its_keys_out_of_the_ledger_first() {
+fn install_with_a_large_ledger() -> Sandbox {
     let sandbox = install(40);
     let usage = json!({"role": "assistant", "content": "", "model": "m", "usage": {"input": 1}});
     // Every page of the ledger has a call of a session that goes.
@@ -128,13 +138,18 @@ fn so_does_one_that_has_no_room_to_take_its_keys_out_of_the_ledger_first() {
         let lines = String::from_iter(calls.map(|call| format!("{call}\n")));
         sandbox.append(&format!("s{session:02}.jsonl"), lines);
     }
+    sandbox
+}
+
+#[test]
+fn so_does_one_that_has_no_room_to_take_its_keys_out_of_the_ledger_first() {
+    let sandbox = install_with_a_large_ledger();
     let stage = in_store(&sandbox);
     let kept = groups(&stage);
     stage.disk.remove(&target(&stage).store_dir().join("reserve")).unwrap();
     stage.disk.set_free_bytes(200_000);
-    let keys = (0..40).step_by(2).map(|number| format!("agent:main:hook:{number}"));
     let before = used_bytes(&stage);
-    purge(&target(&stage), &Vec::from_iter(keys)).unwrap();
+    purge(&target(&stage), &hooks(0..40)).unwrap();
     assert!(used_bytes(&stage) < before - 5 * SESSION_BYTES, "{} of {before}", used_bytes(&stage));
     let files = files_of(&stage);
     assert_eq!([holders(&files, "mark0x"), holders(&files, "main:hook:0")], [[""; 0]; 2]);
@@ -147,8 +162,7 @@ fn cleanup_and_purge_free_space_in_legacy_files_that_have_no_store() {
     let changes: [fn(&Stage); 2] = [
         |stage| assert_eq!(clean(stage).unwrap(), 20),
         |stage| {
-            let keys = (0..40).step_by(2).map(|number| format!("agent:main:hook:{number}"));
-            assert_eq!(purge(&target(stage), &Vec::from_iter(keys)).unwrap().log_count, 20);
+            assert_eq!(purge(&target(stage), &hooks(0..40)).unwrap().log_count, 20);
         },
     ];
     for change in changes {
@@ -161,5 +175,62 @@ fn cleanup_and_purge_free_space_in_legacy_files_that_have_no_store() {
         assert!(groups(&stage) == kept);
         let listed = target(&stage).read(Scope::Rows, |view| view.list(&Default::default()));
         assert_eq!(listed.unwrap().total_count, 20);
+    }
+}
+
+#[test]
+fn a_purge_that_fails_while_it_makes_room_says_what_another_run_could_not() {
+    let sandbox = install_with_a_large_ledger();
+    sandbox.session("explicit:fork", "fork", 0, &[&format!("mark0x {}", noise(0, SESSION_BYTES))]);
+    let start = in_store(&sandbox);
+    start.disk.remove(&target(&start).store_dir().join("reserve")).unwrap();
+    let [trial, stage] = [(); 2].map(|()| start.on(start.disk.copy()));
+    [&trial, &stage].iter().for_each(|stage| stage.disk.set_free_bytes(30_000));
+    purge(&target(&trial), &hooks(0..40)).unwrap();
+    stage.disk.set_fault(Some((trial.disk.steps() / 4, Fault::Io)));
+    let findings = Findings::default();
+    let warnings = || format!("{:?}", findings.take());
+
+    purge(&target_reporting_to(&stage, &findings), &hooks(0..40)).unwrap_err();
+    assert!(warnings().contains("also in agent:main:explicit:fork"));
+    let stage = stage.on(stage.disk.copy());
+    assert!(stage.see().unwrap().sessions.contains_key("agent:main:hook:0"));
+    assert!(verify(&target(&stage)).unwrap().unwrap().unfinished_purge);
+
+    purge(&target_reporting_to(&stage, &findings), &hooks(0..40)).unwrap();
+    assert!(warnings().contains("purge_resumed"));
+    assert_eq!(holders(&files_of(&stage), "mark2x"), [""; 0]);
+}
+
+#[test]
+fn a_segment_that_was_being_cut_when_the_power_failed_is_sound_and_can_be_backed_up() {
+    let sandbox = install(40);
+    let stage = in_store(&sandbox);
+    let copy = sandbox.path(".openclaw/agents/main/copy");
+    let back_up = |stage: &Stage| target(stage).store().unwrap().unwrap().backup(&copy).unwrap();
+    back_up(&stage);
+    let stage = stage.on(stage.disk.copy());
+    let (before, kept) = (stage.disk.files(), groups(&stage));
+    let segments = target(&stage).store_dir().join("segments");
+    stage.disk.set_free_bytes(0);
+    purge(&target(&stage), &hooks(0..20)).unwrap();
+
+    let has_cut = |step: &usize| {
+        stage.disk.after_power_cut(*step, Fate::Kept).files().iter().any(|(path, now)| {
+            let was_longer = |then: &Vec<u8>| now.len() + SESSION_BYTES / 2 < then.len();
+            path.starts_with(&segments) && before.get(path).is_some_and(was_longer)
+        })
+    };
+    let steps = Vec::from_iter((0..stage.disk.steps()).step_by(3).filter(has_cut));
+    for seed in crate::seeds(4) {
+        let step = *fastrand::Rng::with_seed(seed).choice(&steps).unwrap();
+        let cut = stage.on(stage.disk.after_power_cut(step, Fate::Mixed(seed)));
+        assert!(groups(&cut) == kept, "CLAWSTORE_TEST_SEED={seed}");
+        assert_eq!(back_up(&cut).problems, [], "CLAWSTORE_TEST_SEED={seed}");
+        let bytes_in = |dir: &Path| -> usize {
+            let files = cut.disk.files().into_iter();
+            files.filter(|(path, _)| path.starts_with(dir)).map(|(_, bytes)| bytes.len()).sum()
+        };
+        assert!(bytes_in(&copy.join("segments")) <= bytes_in(&segments));
     }
 }

@@ -1,10 +1,15 @@
 //! `sessions purge`.
 
+use clawstore::ops::admin::verify;
+use clawstore::ops::removal::purge;
+use clawstore::session::LogName;
 use clawstore::store::Store;
 use serde_json::json;
 
 use crate::cleanup::{ENFORCE, in_every_venue, noise, stale_install};
 use crate::sandbox::{Files, STORE, Sandbox, holders, message, read_tree, transcript};
+use crate::scenes::Stage;
+use crate::sim_disk::SimDisk;
 
 const CHAT: &str = "telegram:direct:1";
 const PURGE: &[&str] = &["sessions", "purge", CHAT, "--yes", "--json"];
@@ -105,6 +110,7 @@ fn it_waits_for_an_open_store() {
     sandbox.migrate();
     let _open = Store::open(sandbox.path(STORE)).unwrap();
     sandbox.run(&[PURGE, &["--lock-timeout", "0.05"]].concat()).exits(4);
+    assert!(sandbox.path(STORE).join("reserve").exists());
     assert_eq!(sandbox.keys().len(), 3);
 }
 
@@ -206,5 +212,36 @@ fn a_file_is_named_only_for_text_that_no_other_conversation_has() {
         sandbox.write(".openclaw/agents/main/note.txt", note);
         let run = sandbox.run(PURGE).exits(if is_named { 3 } else { 0 });
         assert_eq!(run.json()["stores"][0]["stillHeldBy"] != json!([]), is_named, "{note}");
+    }
+}
+
+#[test]
+fn a_long_tail_that_a_crash_left_is_not_packed_beside_the_purge() {
+    let sandbox = Sandbox::new();
+    stale_install(&sandbox);
+    let call = json!({"role": "assistant", "content": "", "model": "m", "usage": {"input": 1}});
+    sandbox.append("s-chat.jsonl", format!("{}\n", json!({"type": "message", "message": call})));
+    let stage =
+        Stage { sandbox: &sandbox, disk: SimDisk::new(&sandbox.path(".openclaw/agents/main")) };
+    stage.migrate().unwrap();
+    std::fs::remove_dir_all(sandbox.path(crate::sandbox::SESSIONS)).unwrap();
+    let stage = stage.on(stage.disk.copy());
+    let mut options = stage.disk.options();
+    options.tail_bytes = u64::MAX / 32;
+    let store = options.open(sandbox.path(STORE)).unwrap().unwrap();
+    let (name, line) = (LogName::for_session("s-main"), message(2, &noise(1, 10_000)));
+    store.write(move |txn| txn.append(&name, line.as_bytes(), 1)).unwrap();
+    let main = |stage: &Stage| stage.see().unwrap().sessions.remove("agent:main:main");
+    let before = main(&stage.on(stage.disk.copy()));
+
+    // Each round is another chance for two threads to take the same new segment.
+    for _ in 0..20 {
+        let crashed = stage.on(stage.disk.copy());
+        let mut options = crashed.disk.options();
+        options.packs_in_background = true;
+        let target = sandbox.target(&options);
+        purge(&target, &[format!("agent:main:{CHAT}")]).unwrap();
+        assert_eq!(verify(&target).unwrap().unwrap().problems, []);
+        assert!(main(&crashed) == before);
     }
 }

@@ -94,6 +94,22 @@ fn a_block_that_passes_its_checksum_and_ends_within_a_line_is_damage() {
 }
 
 #[test]
+fn a_block_that_says_it_is_of_a_log_without_records_is_not_taken_for_lines() {
+    let sandbox = Sandbox::new();
+    ["first", "second", "third"].iter().for_each(|text| say(&sandbox, text));
+    edit_block(&sandbox, "second", |block, _| {
+        let end = memmem::find(block, b".jsonl").unwrap() + 6;
+        block[end - 11..end].copy_from_slice(b".quarantine");
+        block.swap(block.len() - 2, block.len() - 1);
+        let checksum = crc32fast::hash(&block[8..]);
+        block[4..8].copy_from_slice(&checksum.to_le_bytes());
+    });
+    sandbox.ok(&["verify", "--repair"]);
+    let files = sandbox.export();
+    assert_eq!(["first", "second", "third"].map(|text| holders(&files, text).len()), [1, 0, 1]);
+}
+
+#[test]
 fn lines_that_are_lost_in_the_store_come_back_from_the_source() {
     let sandbox = Sandbox::new();
     sandbox.session("main", "s-main", 0, &["hello"]);

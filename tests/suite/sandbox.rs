@@ -200,9 +200,17 @@ impl Sandbox {
 
     /// The default agent's sessions, for the library.
     pub fn target(&self, options: &clawstore::store::Options) -> clawstore::ops::Target {
+        self.target_reporting_to(options, &Default::default())
+    }
+
+    pub fn target_reporting_to(
+        &self,
+        options: &clawstore::store::Options,
+        findings: &clawstore::session::Findings,
+    ) -> clawstore::ops::Target {
         use clawstore::ops::{Intent, Selection, Target};
         let install = clawstore::openclaw::Install::at(self.path(".openclaw")).unwrap().into();
-        Target::select(&install, &Selection::Default, Intent::Change, options, &Default::default())
+        Target::select(&install, &Selection::Default, Intent::Change, options, findings)
             .unwrap()
             .remove(0)
     }

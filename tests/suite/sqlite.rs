@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use clawstore::ops::Scope;
+use clawstore::session::Detail;
 use serde_json::json;
 
 use crate::agent_database::AgentDatabaseWriter;
@@ -291,4 +293,27 @@ fn show_finds_a_session_by_the_indexes_and_looks_at_no_other() {
     assert!(sandbox.run(&["sessions", "show", "cold"]).stdout.contains("packed away"));
     assert!(sandbox.run(&["sessions", "show", "s"]).exits(3).stdout.contains("in the table"));
     assert!(sandbox.run(&["sessions", "show", "mian"]).exits(1).stderr.contains(KEY));
+}
+
+#[test]
+fn a_key_that_a_stale_index_lacks_is_found_beside_one_that_it_has() {
+    let sandbox = Sandbox::new();
+    let database = create(&sandbox, 23);
+    let root = "SELECT rootpage FROM sqlite_schema WHERE name = 'sqlite_autoindex_session_nodes_1'";
+    let (path, root) = (database.path.clone(), database.number(root));
+    let size = database.number("PRAGMA page_size");
+    let file_with = |name| {
+        put_row(&database, &format!("agent:main:hook:{name}"), name, 5);
+        database.run("PRAGMA wal_checkpoint(TRUNCATE)");
+        std::fs::read(&path).unwrap()
+    };
+    let (old, mut new) = (file_with("a"), file_with("b"));
+    drop(database);
+    let page = (root - 1) * size..root * size;
+    new[page.clone()].copy_from_slice(&old[page]);
+    std::fs::write(path, new).unwrap();
+
+    let keys = ["a", "b"].map(|name| format!("agent:main:hook:{name}")).into();
+    let found = sandbox.targets()[0].read(Scope::Rows, |view| view.sessions(&keys, Detail::Brief));
+    assert_eq!(found.unwrap().len(), 2);
 }

@@ -79,6 +79,11 @@ impl AgentDatabaseWriter {
         self.sql.execute_batch(sql).unwrap();
     }
 
+    /// The answer to a query for one number.
+    pub fn number(&self, sql: &str) -> usize {
+        self.sql.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap() as usize
+    }
+
     fn execute(&self, sql: &str, values: impl rusqlite::Params) {
         self.sql.prepare_cached(sql).unwrap().execute(values).unwrap();
     }

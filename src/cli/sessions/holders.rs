@@ -49,28 +49,28 @@ fn explain(
         "stop the Gateway, then: openclaw memory forget --agent {agent}{ids}; \
          openclaw doctor --session-sqlite compact --session-sqlite-agent {agent}"
     );
-    let file = |path: &std::path::Path, step| ("file", path.display().to_string(), step);
-    match holder {
-        Holder::Database(path) => {
-            file(path, "OpenClaw has this session too; purge it while its Gateway runs".to_owned())
+    let (kind, step) = match holder {
+        Holder::Database(_) => {
+            ("file", "OpenClaw has this session too; purge it while its Gateway runs".to_owned())
         }
-        Holder::DatabaseArchive(path) => file(
-            path,
+        Holder::DatabaseArchive(_) => (
+            "file",
             format!(
                 "OpenClaw keeps deleted sessions and earlier generations, and drops those only \
              oldest first: run `openclaw sessions cleanup --enforce` with a low session.maintenance.maxDiskBytes, \
              after a backup; then {vacuum}"
             ),
         ),
-        Holder::DatabasePages(path) => file(path, vacuum),
-        Holder::File(path) => file(
-            path,
+        Holder::DatabasePages(_) => ("file", vacuum),
+        Holder::File(path) => (
+            "file",
             format!(
                 "with OpenClaw stopped, and if nothing else in it is needed: rm {}",
                 for_a_shell(&path.to_string_lossy())
             ),
         ),
-        Holder::Session(key) => ("session", key.clone(), purge_of(key)),
-        Holder::Log(name) => ("orphan", name.to_string(), purge_of(name.as_str())),
-    }
+        Holder::Session(key) => ("session", purge_of(key)),
+        Holder::Log(name) => ("orphan", purge_of(name.as_str())),
+    };
+    (kind, holder.to_string(), step)
 }

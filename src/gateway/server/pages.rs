@@ -29,7 +29,7 @@ pub(super) fn state_of(target: &Target) -> Result<State> {
 pub(super) type Pages = Recent<Digest, Vec<State>, Page>;
 
 impl Page {
-    /// For one that follows from its parameters and `states` alone.
+    /// The caller has checked that the page depends only on its parameters and on `states`.
     pub fn is_worth_keeping(&self, states: &[State]) -> bool {
         states.iter().all(Option::is_some) && self.sessions.get().len() <= MAX_PAGE_BYTES
     }

@@ -13,7 +13,7 @@ pub(crate) type ChooseDetail<'c> = &'c (dyn Fn(&str, &[u8]) -> Detail + Sync);
 pub(super) struct HeldRow {
     pub key: String,
     pub brief: Row,
-    /// Only if it was chosen.
+    /// `Some` if [`ChooseDetail`] asked for [`Detail::Whole`].
     pub whole: Option<Row>,
     /// The transcript of a database's row.
     pub transcript: Option<LogName>,

@@ -35,10 +35,10 @@ pub struct Source {
     index: Option<Index>,
     database: Option<(PathBuf, AgentDatabase)>,
     catalog: OnceLock<Result<Catalog>>,
-    /// `Some(None)` if they are too many.
+    /// The rows, once [`Source::hold_rows`] has run. `Some(None)` if they did not fit.
     held: OnceLock<Option<Vec<HeldRow>>>,
     /// Whether the first scan holds the rows for the next.
-    holds_rows: bool,
+    is_scanned_again: bool,
     overlap: OnceLock<rows::Overlap>,
     logs: OnceLock<Vec<SourceLog>>,
     findings: Findings,
@@ -51,13 +51,14 @@ impl Source {
     }
 
     /// For a reader who may want only a few sessions: a database's logs are listed when they are
-    /// needed. If it `holds_rows`, only the first of several scans reads them.
-    pub(crate) fn open_lazily(
-        location: &Location,
-        findings: &Findings,
-        holds_rows: bool,
-    ) -> Result<Self> {
-        Ok(Self { holds_rows, ..Self::open_with(location, findings, |_| Ok(()))? })
+    /// needed.
+    pub(crate) fn open_lazily(location: &Location, findings: &Findings) -> Result<Self> {
+        Self::open_with(location, findings, |_| Ok(()))
+    }
+
+    /// Only the first of several scans then reads the rows.
+    pub(crate) fn for_several_scans(self) -> Self {
+        Self { is_scanned_again: true, ..self }
     }
 
     fn open_with(
@@ -97,7 +98,7 @@ impl Source {
             database,
             catalog: OnceLock::new(),
             held: OnceLock::new(),
-            holds_rows: false,
+            is_scanned_again: false,
             overlap: OnceLock::new(),
             logs: OnceLock::new(),
             findings: findings.clone(),
@@ -209,7 +210,7 @@ impl Source {
 
 impl Sessions for Source {
     fn scan(&self, detail: Detail, visit: &mut dyn FnMut(Session) -> Result<()>) -> Result<()> {
-        if self.holds_rows && detail == Detail::Brief {
+        if self.is_scanned_again && detail == Detail::Brief {
             self.hold_rows(&|_, _| Detail::Brief)?;
         }
         self.scan_keys(detail, &|_| true, visit)
@@ -221,9 +222,11 @@ impl Sessions for Source {
         detail: Detail,
     ) -> Result<HashMap<String, Session>> {
         let mut found = self.sessions_by_index(keys, detail)?;
-        // An index that was left out of date by damage can lack a key that its table has.
-        if found.is_empty() && !keys.is_empty() {
-            if self.holds_rows {
+        // An index that was left out of date by damage can lack a key that its table has. A key
+        // without an agent beside one that is found is only its short spelling.
+        let mut missing = keys.iter().filter(|key| !found.contains_key(*key));
+        if missing.any(|key| found.is_empty() || crate::session::key::split(key).is_some()) {
+            if self.is_scanned_again {
                 self.hold_rows(&|_, _| Detail::Brief)?;
             }
             self.scan_keys(detail, &|key| keys.contains(key), &mut |session| {

@@ -126,7 +126,7 @@ impl Source {
         })
     }
 
-    /// The sessions that a database's own index has under `keys`. None once all logs have been
+    /// The sessions that a database's own index has under `keys`. Empty once all logs have been
     /// listed, after which a scan costs little more.
     pub(super) fn sessions_by_index(
         &self,

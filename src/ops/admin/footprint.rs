@@ -55,7 +55,7 @@ pub fn footprint(target: &Target) -> Result<Footprint> {
     Ok(Footprint {
         database: bytes_at(&database)?,
         in_database: match database.exists() {
-            true => retrying(|| mirror.lazy_source(false)?.database_bytes())?,
+            true => retrying(|| mirror.lazy_source()?.database_bytes())?,
             false => None,
         },
         wal: bytes_at(&wal_of(&database))?,

@@ -28,7 +28,7 @@ impl Tips {
             .map(|(_, tip)| tip.clone())
     }
 
-    /// Only for lines that have been committed: others may yet take their numbers.
+    /// To be called after the commit: a batch that fails leaves its line numbers to another writer.
     pub fn keep(&self, known: Vec<KnownTip>) {
         let mut tips = locked(&self.0);
         if tips.len() >= MAX_TIPS {

@@ -123,10 +123,10 @@ pub(crate) fn end_of_branch(
         let (mut tree, mut is_message, mut is_recent) = (Tree::default(), Vec::new(), Vec::new());
         sessions.for_each_record_from(log, first, &mut |_, record| {
             tree.push(record);
-            let at_ms = since_ms.or(until_ms).and_then(|_| Entry::of(record).at_ms());
+            let entry = Entry::of(record);
+            let at_ms = since_ms.or(until_ms).and_then(|_| entry.at_ms());
             let is_early = until_ms.is_none() || at_ms <= until_ms;
-            is_message
-                .push(is_early && record.get("type").is_some_and(|kind| kind.is_str("message")));
+            is_message.push(is_early && entry.message().is_some());
             is_recent.push(is_early && at_ms >= since_ms);
             Ok(())
         })?;

@@ -65,6 +65,11 @@ pub(super) fn apply(target: &Target, plan: &Cleanup, run: &Removal) -> Result<Cl
                 .options
                 .spend_reserve(target.store_dir())
                 .and_then(|_| retrying(|| attempt(true)))
+                .inspect_err(|_| {
+                    let message = "files that the plan erases for good may be gone while their rows \
+                                   are left; free some space and run it again";
+                    target.findings.add(Severity::Warning, "disk_full", &plan.path, message);
+                })
         }
         outcome => outcome,
     };

@@ -164,44 +164,41 @@ impl Redaction<'_> {
         };
         let described = media.as_ref().filter(|_| members != Members::OfSecretProperty);
         let described = described.into_iter().flat_map(|text| Json::scanned(text).members());
-        let all = object.members().filter(|(name, _)| is_kept(name)).map(|member| (member, true));
+        let given = object.last_members().filter(|(name, _)| is_kept(name));
+        // The description is ours and is not redacted: its hash would be taken for a secret.
+        let all = given.map(|member| (member, false)).chain(described.map(|member| (member, true)));
         let mut names = HashSet::default();
-        write_list(
-            b"{}",
-            all.chain(described.map(|member| (member, false))),
-            out,
-            |member, out| {
-                let ((name, value), is_given) = member;
-                let class = class_of(&name);
-                let is_schema = members == Members::Properties
-                    && class >= Class::Sensitive
-                    && value.get("type").is_some();
-                if class == Class::Secret && !is_schema {
-                    return;
-                }
-                let mut shown = text::redact(name.to_string(), self.places);
-                if !names.insert(xxh3_64(shown.as_bytes())) {
-                    shown = format!("{shown} ({})", names.len() + 1);
-                    names.insert(xxh3_64(shown.as_bytes()));
-                }
-                write_name(&shown, out);
-                let is_hidden = class == Class::Sensitive
-                    || (value.is_string()
-                        && (class == Class::SensitiveText || (is_media && name == "data")))
-                    || (is_secret_pair && name.eq_ignore_ascii_case("value"));
-                if is_schema {
-                    self.inside().write_object(value, Members::OfSecretProperty, out)
-                } else if !is_given || value.is_null() || value.as_bool().is_some() {
-                    out.extend_from_slice(value.raw())
-                } else if is_hidden {
-                    write_value(REDACTED, out)
-                } else if value.is_object() && name == "properties" {
-                    self.inside().write_object(value, Members::Properties, out)
-                } else {
-                    self.inside().write(value, out)
-                }
-            },
-        );
+        write_list(b"{}", all, out, |member, out| {
+            let ((name, value), is_description) = member;
+            let class = class_of(&name);
+            let is_schema = members == Members::Properties
+                && class >= Class::Sensitive
+                && value.get("type").is_some();
+            if class == Class::Secret && !is_schema {
+                return;
+            }
+            let mut shown = text::redact(name.to_string(), self.places);
+            if !names.insert(xxh3_64(shown.as_bytes())) {
+                shown = format!("{shown} ({})", names.len() + 1);
+                names.insert(xxh3_64(shown.as_bytes()));
+            }
+            write_name(&shown, out);
+            let is_hidden = class == Class::Sensitive
+                || (value.is_string()
+                    && (class == Class::SensitiveText || (is_media && name == "data")))
+                || (is_secret_pair && name.eq_ignore_ascii_case("value"));
+            if is_schema {
+                self.inside().write_object(value, Members::OfSecretProperty, out)
+            } else if is_description || value.is_null() || value.as_bool().is_some() {
+                out.extend_from_slice(value.raw())
+            } else if is_hidden {
+                write_value(REDACTED, out)
+            } else if value.is_object() && name == "properties" {
+                self.inside().write_object(value, Members::Properties, out)
+            } else {
+                self.inside().write(value, out)
+            }
+        });
     }
 }
 

@@ -121,6 +121,13 @@ fn members_go_by_their_names_and_a_schema_keeps_its_properties() {
 }
 
 #[test]
+fn a_member_that_a_later_one_hides_is_left_out() {
+    let given = Json::scanned(br#"{"env":"hunter2","a":1,"\u0065nv":"x","env":"hidden"}"#);
+    let expected = br#"{"a":1,"env":"hidden"}"#;
+    assert_eq!([redact_json(given, &Places::default()), given.to_strict()], [expected; 2]);
+}
+
+#[test]
 fn an_image_is_described_once_however_often_it_is_redacted() {
     let once = redact(json!({"type": "image", "data": "YWJj"}), &Places::default());
     assert_eq!((&once["data"], &once["bytes"]), (&json!(REDACTED), &json!(3)));

@@ -7,6 +7,8 @@ pub(crate) mod layout;
 pub(crate) mod scan;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use serde_json::Value;
 
@@ -61,6 +63,21 @@ impl<'a> Json<'a> {
     /// An object's members in order; nothing for any other value.
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
         self.raw_members().filter_map(|(name, value)| Some((name.as_str()?, value)))
+    }
+
+    /// Like [`Json::members`], with only the last of those that share a name, as JavaScript reads it.
+    pub(crate) fn last_members(self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
+        let hasher = foldhash::quality::RandomState::default();
+        let mut all = Vec::from_iter(self.members().map(|(name, _)| hasher.hash_one(name)));
+        all.sort_unstable();
+        let repeated = all.chunk_by(u64::eq).filter(|same| same.len() > 1);
+        let mut left = BTreeMap::from_iter(repeated.map(|same| (same[0], same.len())));
+        self.members().filter(move |(name, _)| {
+            left.get_mut(&hasher.hash_one(name)).is_none_or(|left| {
+                *left -= 1;
+                *left == 0
+            })
+        })
     }
 
     fn raw_members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
@@ -187,7 +204,7 @@ impl<'a> Json<'a> {
     pub(crate) fn write_strict(self, levels: usize, out: &mut Vec<u8>) {
         match self.0.first() {
             Some(b'{') if levels > 0 => {
-                write_list(b"{}", self.members(), out, |(name, value), out| {
+                write_list(b"{}", self.last_members(), out, |(name, value), out| {
                     write_name(&name, out);
                     value.write_strict(levels - 1, out);
                 })

@@ -94,6 +94,9 @@ impl Rebuild<'_, '_> {
         (record.lines, record.plain_bytes, record.stored_bytes) = (0, 0, 0);
         let mut has_hole = false;
         for (key, mut block) in self.survey.blocks_of(log.id) {
+            if record.name.kind().has_records() && self.survey.opaque.contains(&key) {
+                continue;
+            }
             let Some(pieces) = self.pieces_of(key, &block)? else { continue };
             if key.stream == Stream::Data {
                 let lost_lines = key

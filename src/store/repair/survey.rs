@@ -25,6 +25,8 @@ pub(super) struct Survey {
     pub blocks: BTreeMap<BlockKey, BlockRecord>,
     /// The places whose block is the one that the database points at.
     known: BTreeSet<BlockKey>,
+    /// The places of blocks that were written for a log without records, and so need not be lines.
+    pub opaque: BTreeSet<BlockKey>,
     /// Each log as its latest block describes it, with no sizes.
     pub logs: BTreeMap<LogId, LogRecord>,
     pub tombstones: Vec<Tombstone>,
@@ -81,8 +83,12 @@ impl Survey {
                     is_sound = false;
                     continue;
                 };
-                let known =
-                    live.get(&block.at.to_bytes()).filter(|known| known.lies_where(&record));
+                let is_this = |known: &&BlockRecord| {
+                    known.lies_where(&record)
+                        && (known.lines, known.plain_bytes, &known.pieces)
+                            == (record.lines, record.plain_bytes, &record.pieces)
+                };
+                let known = live.get(&block.at.to_bytes()).filter(is_this);
                 let is_wanted = match block.at.stream {
                     Stream::Commit | Stream::Folded | Stream::Base | Stream::Derived => false,
                     // Of what is still there, only these are ever taken back.
@@ -145,6 +151,7 @@ impl Survey {
             {
                 return false;
             }
+            self.opaque.extend((is_data && !name.kind().has_records()).then_some(at));
             let header = (is_data && at.position == 0 && !is_recipe)
                 .then(|| Header::of(records(&plain).next()?))
                 .flatten();

@@ -207,6 +207,22 @@ fn paging_back_gives_each_message_once_and_follows_an_append() {
 }
 
 #[test]
+fn an_entry_without_its_message_does_not_end_the_history() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s1", 0, &["said"; 9]);
+    sandbox.append(
+        "s1.jsonl",
+        "{\"type\":\"message\",\"id\":\"x\",\"parentId\":\"m8\",\"message\":null}\n",
+    );
+    let (_server, mut wire) = serve(&sandbox);
+    for (limit, count) in [(3, 3), (200, 9)] {
+        let page = wire.ok("chat.history", json!({"sessionKey": "main", "limit": limit}));
+        assert_eq!(page["messages"].as_array().unwrap().len(), count);
+        assert_eq!(page["hasMore"], count < 9);
+    }
+}
+
+#[test]
 fn history_starts_at_a_reset_entry_with_what_that_kept() {
     let sandbox = Sandbox::new();
     sandbox.session("main", "s1", 0, &[]);

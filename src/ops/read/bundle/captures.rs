@@ -87,7 +87,8 @@ impl Captures {
 
     /// Each of the three that there is something to put in, after the members of `head`.
     pub fn supplements(&self, head: &Row) -> impl Iterator<Item = (&'static str, Row)> {
-        let files: [(_, fn(&Self, Row) -> Option<Row>); 3] = [
+        type Body = fn(&Captures, Row) -> Option<Row>;
+        let files: [(_, Body); 3] = [
             ("metadata.json", Self::metadata),
             ("artifacts.json", Self::artifacts),
             ("prompts.json", Self::prompts),

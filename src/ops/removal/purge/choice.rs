@@ -9,7 +9,7 @@ use crate::ops::read::resolve::{self, Fit, Found, Match, Pool};
 use crate::ops::removal::stock::SourceRows;
 use crate::ops::{Scope, Target};
 use crate::session::{Detail, Log, LogName, Session};
-use crate::store::{Snapshot, StoredLog, TrashEntry, TrashId};
+use crate::store::{Purged, Snapshot, StoredLog, TrashEntry, TrashId};
 use crate::{Missing, Result};
 
 /// What the names given to a purge stand for.
@@ -135,6 +135,16 @@ impl<'a> Erasure<'a> {
             erasure.add_source(source, store)?;
         }
         Ok(erasure)
+    }
+
+    pub fn purged(&self) -> Purged<'_> {
+        let former_names = self.entries.iter().flat_map(|entry| &entry.logs).map(|(was, _)| was);
+        let names = self.stored.iter().map(|log| &log.record.name).chain(former_names);
+        let staying: HashSet<_> = self.staying.iter().map(|log| &log.name).collect();
+        Purged {
+            keys: self.choice.keys.iter().map(String::as_str).collect(),
+            names: names.filter(|name| !staying.contains(name)).map(LogName::as_str).collect(),
+        }
     }
 
     fn add_store(&mut self, store: &Snapshot) -> Result<()> {

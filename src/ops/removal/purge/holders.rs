@@ -1,6 +1,7 @@
 //! Finds where the text of a purged session can still be read.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -34,6 +35,19 @@ pub enum Holder {
     Log(LogName),
 }
 
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Database(path)
+            | Self::DatabaseArchive(path)
+            | Self::DatabasePages(path)
+            | Self::File(path) => path.display().fmt(f),
+            Self::Session(key) => key.fmt(f),
+            Self::Log(name) => name.fmt(f),
+        }
+    }
+}
+
 impl Traces {
     /// Everything that will have some of the text once `erasure` is done.
     pub fn holders(
@@ -56,7 +70,7 @@ impl Traces {
             let kept = erasure.staying.iter().filter(|log| is_migrated || log.trashed);
             in_store.extend(kept.filter(is_conversation));
             let mut suspects = in_store.clone();
-            if let Some(names) = self.contemporaries(store)? {
+            if let Some(names) = self.logs_of_the_same_times(store)? {
                 suspects.retain(|log| names.contains(&log.name));
             }
             for log in self.forks_among(store, &suspects)? {
@@ -129,29 +143,29 @@ impl Traces {
         let files = agent_files(location, &settled)?.into_iter().filter(|path| !is_named(path));
         let (databases, others) = files.partition(|path| database_files.contains(path));
         // A sample that another conversation has too shows nothing about this one.
-        let own = |mut samples| {
+        let unique = |mut samples| {
             if let Some(store) = store {
                 samples = not_in(store, &in_store, samples)?;
             }
             not_in(source, &in_source, samples)
         };
         let samples = Vec::from_iter(&self.samples);
-        let in_databases = files_with_own(databases, samples.clone(), &[], own)?;
+        let in_databases = files_with_traces(databases, samples.clone(), &[], unique)?;
         holders.extend(in_databases.into_iter().map(Holder::DatabasePages));
         holders.extend(
-            files_with_own(others, samples, &row_marks, own)?.into_iter().map(Holder::File),
+            files_with_traces(others, samples, &row_marks, unique)?.into_iter().map(Holder::File),
         );
         Ok(holders)
     }
 }
 
-/// Those of `paths` that have one of `marks`, or one of the `samples` that `own` lets through. That
+/// Those of `paths` that have one of `marks`, or one of the `samples` that `unique` lets through. That
 /// reads every conversation, so it is only asked about the few that a file has.
-fn files_with_own<'s>(
+fn files_with_traces<'s>(
     mut paths: Vec<PathBuf>,
     mut samples: Vec<&'s Vec<u8>>,
     marks: &'s [Vec<u8>],
-    own: impl Fn(Vec<&'s Vec<u8>>) -> Result<Vec<&'s Vec<u8>>>,
+    unique: impl Fn(Vec<&'s Vec<u8>>) -> Result<Vec<&'s Vec<u8>>>,
 ) -> Result<Vec<PathBuf>> {
     let mut holding = Vec::new();
     // A sample that is ruled out may have hidden one that overlaps it, so files are read again.
@@ -167,7 +181,9 @@ fn files_with_own<'s>(
             map_in_order(files, LOGS_AHEAD, |_| 1, search, |each| each.collect::<Result<_>>())?;
         let seen = found.iter().flat_map(|(found, _)| found.iter().copied());
         let mut common = BTreeSet::from_iter(seen.filter(|pattern| !marks.contains(pattern)));
-        own(Vec::from_iter(common.iter().copied()))?.iter().for_each(|own| _ = common.remove(own));
+        unique(Vec::from_iter(common.iter().copied()))?
+            .iter()
+            .for_each(|sample| _ = common.remove(sample));
         for (found, path) in found.into_iter().filter(|(found, _)| !found.is_empty()) {
             if found.is_subset(&common) { paths.push(path) } else { holding.push(path) }
         }

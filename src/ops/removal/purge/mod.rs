@@ -17,7 +17,7 @@ use crate::mirror::retrying;
 use crate::openclaw::Source;
 use crate::ops::{Owner, Scope, Target};
 use crate::session::{Detail, Digest, Sessions, Severity, SourceFormat, clock};
-use crate::store::{Purged, Removal, Store, Thoroughness, Tombstone};
+use crate::store::{Removal, Snapshot, Store, Thoroughness, Tombstone};
 use crate::{Refusal, Result};
 
 /// What a purge erases, or would.
@@ -51,9 +51,13 @@ pub fn purge(target: &Target, names: &[String]) -> Result<Purge> {
         if error.is_disk_full() {
             let message = "the purge has freed what it could, and needs room for a second copy of \
                            sessions.json or sessions.redb to finish; then run it again";
-            target.findings.add(Severity::Warning, "purge_cut_short", target.store_dir(), message);
+            warn(target, "purge_cut_short", message);
         }
     })
+}
+
+fn warn(target: &Target, code: &'static str, message: impl Into<String>) {
+    target.findings.add(Severity::Warning, code, target.store_dir(), message.into());
 }
 
 fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
@@ -97,41 +101,69 @@ fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
     if !erases {
         return Ok(purge);
     }
-    let erase_files = || {
-        let source = source.as_ref().filter(|_| edits_files);
-        source.map_or(Ok(()), |source| erase_files(target, source, &erasure))
-    };
-    let (Some(store), Some(snapshot)) = (store, snapshot) else {
-        return erase_files().map(|()| purge);
-    };
+    if snapshot.as_ref().map(Snapshot::is_erasing).transpose()? == Some(true) {
+        let message = "this finishes an earlier purge, whose text can no longer be looked for; \
+                       use `sessions search` to find any copies of it";
+        warn(target, "purge_resumed", message);
+    }
+    let erased = erase(target, store.zip(snapshot), source.as_ref(), &erasure);
+    if erased.is_err() {
+        // Another run would not know the text any more.
+        for holder in &purge.still_held_by {
+            warn(target, "still_held", format!("some of the text is also in {holder}"));
+        }
+    }
+    erased.map(|()| purge)
+}
 
-    let mut tombstones = tombstones::of(&erasure, &snapshot, source.as_ref())?;
+fn erase(
+    target: &Target,
+    store: Option<(&Store, Snapshot)>,
+    source: Option<&Source>,
+    erasure: &Erasure<'_>,
+) -> Result<()> {
+    let erase_files = || {
+        let source = source.filter(|_| erasure.edits_files);
+        source.map_or(Ok(()), |source| erase_files(target, source, erasure))
+    };
+    let Some((store, snapshot)) = store else { return erase_files() };
+
+    let mut tombstones = tombstones::of(erasure, &snapshot, source)?;
     // What the calls cost stays known, and whose they were does not.
     let mut ledger = Ledger::of(&snapshot)?;
-    ledger.read(&snapshot, stored.into_iter().map(|log| (log, 0)).collect(), &|_, _| Ok(()))?;
-    if let Some(source) = &source {
+    let stored = erasure.stored.iter().map(|log| (log.clone().into(), 0));
+    ledger.read(&snapshot, stored.collect(), &|_, _| Ok(()))?;
+    if let Some(source) = source {
         let logs = erasure.in_source.iter().map(|found| (found.log.clone(), 0));
         ledger.read(source, logs.collect(), &|_, _| Ok(()))?;
     }
-    ledger.forget_keys(|key| choice.keys.contains(key));
+    ledger.forget_keys(|key| erasure.choice.keys.contains(key));
     drop(snapshot);
-    // The files first: only the store can tell whose some of them are, and on a full disk they
-    // make room.
+    let save_if_room = || match ledger.save(store) {
+        Err(full) if full.is_disk_full() => Ok(false),
+        outcome => outcome.map(|()| true),
+    };
+    let is_saved = save_if_room()?;
+    // Before the store, which alone can tell whose some of the files are.
     erase_files()?;
-    match ledger.save(store) {
-        Err(full) if full.is_disk_full() => {
-            empty_logs(store, &erasure, &std::mem::take(&mut tombstones))?;
-            ledger.save(store)?;
-        }
-        outcome => outcome?,
+    if !is_saved && !save_if_room()? {
+        empty_logs(store, erasure, &mut tombstones)?;
+        ledger.save(store)?;
     }
-    erase_in_store(store, &erasure, &tombstones).map(|()| purge)
+    erase_in_store(store, erasure, &tombstones)
 }
 
 /// Makes room on a full disk. The sessions keep their names, by which another purge can finish.
-fn empty_logs(store: &Store, erasure: &Erasure<'_>, tombstones: &[Tombstone]) -> Result<()> {
-    store.transact(|txn| {
-        tombstones.iter().try_for_each(|tombstone| txn.add_tombstone(tombstone))?;
+///
+/// It stores the marks of `tombstones` and leaves them their ids, since those logs are still live.
+fn empty_logs(store: &Store, erasure: &Erasure<'_>, tombstones: &mut [Tombstone]) -> Result<()> {
+    store.begin_erasing(&erasure.purged(), |txn| {
+        for tombstone in tombstones {
+            if let Tombstone::Log { history, marks, .. } = tombstone {
+                let (history, marks) = (history.clone(), std::mem::take(marks));
+                txn.add_tombstone(&Tombstone::Log { log: None, history, marks })?;
+            }
+        }
         let names = erasure.stored.iter().map(|log| &log.record.name);
         let emptied = names.map(|name| txn.rewrite_log(name, Box::new(std::iter::empty())));
         let emptied = emptied.collect::<Result<_>>()?;
@@ -178,14 +210,7 @@ fn erase_files(target: &Target, source: &Source, erasure: &Erasure<'_>) -> Resul
 }
 
 fn erase_in_store(store: &Store, erasure: &Erasure<'_>, tombstones: &[Tombstone]) -> Result<()> {
-    let former_names = erasure.entries.iter().flat_map(|entry| &entry.logs).map(|(was, _)| was);
-    let names = erasure.stored.iter().map(|log| &log.record.name).chain(former_names);
-    let staying: HashSet<_> = erasure.staying.iter().map(|log| &log.name).collect();
-    let purged = Purged {
-        keys: erasure.choice.keys.iter().map(String::as_str).collect(),
-        names: names.filter(|name| !staying.contains(name)).map(|name| name.as_str()).collect(),
-    };
-    store.erase(&purged, |txn| {
+    store.erase(&erasure.purged(), |txn| {
         tombstones.iter().try_for_each(|tombstone| txn.add_tombstone(tombstone))?;
         erasure.stored.iter().try_for_each(|log| txn.delete_log(log))?;
         let mut entries: HashSet<_> = erasure.entries.iter().map(|entry| entry.id).collect();

@@ -120,8 +120,8 @@ impl Traces {
         )
     }
 
-    /// The logs that the index does not rule out by the times of their entries. `None` for all.
-    pub fn contemporaries(&self, store: &Snapshot) -> Result<Option<HashSet<LogName>>> {
+    /// The only logs that can be forks, going by the times in the index. `None` for all.
+    pub fn logs_of_the_same_times(&self, store: &Snapshot) -> Result<Option<HashSet<LogName>>> {
         if self.times_ms.contains(&None) {
             return Ok(None);
         }

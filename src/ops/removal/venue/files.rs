@@ -19,8 +19,7 @@ use crate::{Error, Missing, Refusal, Result};
 pub(super) struct InFiles<'t> {
     pub target: &'t Target,
     pub mirror: &'t Mirror,
-    /// The logs that were erased by themselves to make room.
-    pub erased: HashSet<LogName>,
+    pub has_made_room: bool,
 }
 
 impl InFiles<'_> {
@@ -46,12 +45,8 @@ impl Venue for InFiles<'_> {
         let source = whole_source(self.target, self.mirror)?;
         let steps =
             steps.iter().filter(|step| step.fate == Fate::Erase && !store::is_for_the_store(step));
-        let survey = Survey::of(&source, steps.collect(), retention, &self.erased)?;
-        for step in &survey.erased_alone {
-            if let Item::Log(log) = &step.item {
-                self.erased.insert(log.name.clone());
-            }
-        }
+        let survey = Survey::of(&source, steps.collect(), retention, false)?;
+        self.has_made_room = true;
         let alone = survey.erased_alone.iter().filter_map(|step| survey.file_of(step));
         let of_sessions = survey.leaving.iter().map(|leaving| leaving.file.path.as_path());
         let folder = self.folder(&source);
@@ -65,7 +60,7 @@ impl Venue for InFiles<'_> {
         let (Maintenance { store, _lock }, source) = self.begin()?;
         let (ours, theirs): (Vec<_>, Vec<_>) =
             steps.iter().partition(|step| store::is_for_the_store(step));
-        let survey = Survey::of(&source, theirs, &done.rules.retention, &self.erased)?;
+        let survey = Survey::of(&source, theirs, &done.rules.retention, self.has_made_room)?;
         let Survey { rows, sessions, erased_alone, trashed_alone, leaving, .. } = &survey;
         done.kept.extend(survey.changed_keys.iter().map(|key| (key.clone(), Kept::Changed)));
         let folder = self.folder(&source);

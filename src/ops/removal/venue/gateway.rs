@@ -56,11 +56,16 @@ impl ThroughGateway<'_> {
         self.client.call_on(method, key, agent_id, more)
     }
 
-    /// Those of the sessions of `steps` that are as they were planned.
-    fn as_planned(&self, steps: &[&Step], by_index: bool) -> Result<HashMap<String, Session>> {
+    /// Those of the sessions of `steps` that are as they were planned. A database can look up a few
+    /// keys without reading its other rows.
+    fn as_planned(
+        &self,
+        steps: &[&Step],
+        has_only_database: bool,
+    ) -> Result<HashMap<String, Session>> {
         let keys = steps.iter().filter_map(|step| step.key().map(str::to_owned)).collect();
-        let read = || match by_index {
-            true => self.mirror.lazy_source(false),
+        let read = || match has_only_database {
+            true => self.mirror.lazy_source(),
             false => whole_source(self.target, self.mirror),
         };
         let mut live = retrying(|| read()?.sessions(&keys, Detail::Brief))?;

@@ -111,7 +111,7 @@ pub(crate) fn choose(target: &Target) -> Result<Box<dyn Venue + '_>> {
     Ok(if target.owner_after(Coverage::ROWS)? == Owner::Store {
         Box::new(store::InStore(target))
     } else if source_format(target)? == Some(SourceFormat::Legacy) {
-        Box::new(files::InFiles { target, mirror, erased: Default::default() })
+        Box::new(files::InFiles { target, mirror, has_made_room: false })
     } else {
         Box::new(import::ThroughImport { target, mirror })
     })

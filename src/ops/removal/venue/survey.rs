@@ -31,12 +31,12 @@ pub(super) struct Leaving<'a> {
 }
 
 impl<'a> Survey<'a> {
-    /// `erased` are the logs that an earlier attempt has erased already.
+    /// If this run `has_made_room`, a file that it is to erase and that is gone still counts as its work.
     pub fn of(
         source: &'a Source,
         mut steps: Vec<&'a Step>,
         retention: &Retention,
-        erased: &HashSet<LogName>,
+        has_made_room: bool,
     ) -> Result<Self> {
         let rows = SourceRows::read(source)?;
         let holdings = stock::of_source(source, &rows, &[], &retention.without_budget())?;
@@ -58,7 +58,7 @@ impl<'a> Survey<'a> {
             }
             Item::Log(log) => match held.get(&log.name) {
                 Some(now) => now.users.is_empty() && now.log.modified_at_ms == log.modified_at_ms,
-                None => erased.contains(&log.name),
+                None => has_made_room && step.fate == Fate::Erase && !files.contains_key(&log.name),
             },
             _ => true,
         });
