@@ -212,8 +212,9 @@ fn a_segment_that_was_being_cut_when_the_power_failed_is_sound_and_can_be_backed
     let stage = stage.on(stage.disk.copy());
     let (before, kept) = (stage.disk.files(), groups(&stage));
     let segments = target(&stage).store_dir().join("segments");
-    stage.disk.set_free_bytes(0);
-    purge(&target(&stage), &hooks(0..20)).unwrap();
+    stage.disk.remove(&segments.with_file_name("reserve")).unwrap();
+    stage.disk.set_free_bytes(SESSION_BYTES);
+    purge(&target(&stage), &hooks(0..40)).unwrap();
 
     let has_cut = |step: &usize| {
         stage.disk.after_power_cut(*step, Fate::Kept).files().iter().any(|(path, now)| {

@@ -225,6 +225,7 @@ fn a_long_tail_that_a_crash_left_is_not_packed_beside_the_purge() {
         Stage { sandbox: &sandbox, disk: SimDisk::new(&sandbox.path(".openclaw/agents/main")) };
     stage.migrate().unwrap();
     std::fs::remove_dir_all(sandbox.path(crate::sandbox::SESSIONS)).unwrap();
+    stage.target().owner().unwrap();
     let stage = stage.on(stage.disk.copy());
     let mut options = stage.disk.options();
     options.tail_bytes = u64::MAX / 32;
