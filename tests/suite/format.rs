@@ -60,6 +60,8 @@ fn write_the_golden_store() {
     record_the_golden_event(&sandbox);
     sandbox.ok(&["sessions", "delete", "hook:trashed", "--yes"]);
     sandbox.ok(&["sessions", "purge", "hook:purged", "--yes"]);
+    // The purge has dropped the word index.
+    sandbox.run(&["doctor", "--fix"]);
     fs::remove_dir_all(sandbox.path(SESSIONS)).unwrap();
     sandbox.export();
     // A writer that never closes the store leaves a commit that only the log has.
@@ -67,6 +69,7 @@ fn write_the_golden_store() {
         (Store::create(sandbox.path(STORE)).unwrap(), LogName::for_session("s-long"));
     store.write(move |txn| txn.append(&name, b"{\"type\":\"late\"}\n", 0)).unwrap();
     std::mem::forget(store);
+    fs::remove_file(sandbox.path(STORE).join("reserve")).unwrap();
 
     fs::create_dir(golden(FORMAT_VERSION)).expect("a golden store is never replaced");
     for (dir, files) in [("export", sandbox.export()), ("store", read_tree(&sandbox.path(STORE)))] {
@@ -85,6 +88,11 @@ fn the_golden_store_of_each_version_opens_whole_and_takes_writes() {
         let sandbox = copy_of_golden(version);
         sandbox.ok(&["verify"]);
         assert_eq!(sandbox.export(), read_tree(&golden(version).join("export")));
+        // Through the index that is stored, where there is one.
+        for phrase in ["long answer. A long", "in a group", "Grüße, 世界"] {
+            let hits = sandbox.ok(&["sessions", "search", phrase, "--count", "--json"]).json();
+            assert_eq!(hits["totalCount"], 1, "{phrase}");
+        }
         assert!(record_the_golden_event(&sandbox));
         sandbox.ok(&["sessions", "restore", "hook:trashed"]);
         assert_eq!(sandbox.keys(), ["main", "slack:group:1", "hook:kept", "hook:trashed"]);
