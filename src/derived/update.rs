@@ -67,7 +67,7 @@ pub(crate) fn update(store: &Store) -> Result<()> {
     store.transact(|txn| replaced.iter().try_for_each(|run| run.remove(&snapshot, txn)))?;
     drop((snapshot, replaced));
 
-    let snapshot = store.snapshot()?;
+    let snapshot = store.settled_snapshot()?;
     let (mut unread, mut ledger) = (snapshot.unread()?, Ledger::of(&snapshot)?);
     // The first to have a call gives it its session.
     unread.sort_by_key(|(log, _)| log.record.key.is_none());

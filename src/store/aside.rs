@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::block::{self, Block, Stream};
 use super::disk::{Access, copy_file, create_dirs};
 use super::engine::{DATABASE_NAME, Engine};
-use super::schema::{BlockKey, PieceId, SegmentId};
+use super::schema::{PieceId, SegmentId, Tombstone};
 use super::segment::Segment;
 use super::table::{Order, View, prefixed};
 use super::{Purged, Snapshot, log_reader, logs};
@@ -37,8 +37,8 @@ pub(super) fn list(engine: &Engine) -> Result<Vec<PathBuf>> {
     Ok(names.iter().map(|name| dir.join(name)).collect())
 }
 
-/// Overwrites with zeros what belongs to the `purged`. The rest may be the only copy of other
-/// sessions' lines, and stays.
+/// Overwrites with zeros what belongs to the `purged`, to an earlier purge, or to nobody who is
+/// known. The rest may be the only copy of other sessions' lines, and stays.
 pub(super) fn erase(view: &Snapshot, purged: &Purged<'_>) -> Result<()> {
     let engine = view.engine();
     let (disk, dir) = (engine.options.disk.as_ref(), engine.dir.join(DIR_NAME));
@@ -55,41 +55,54 @@ pub(super) fn erase(view: &Snapshot, purged: &Purged<'_>) -> Result<()> {
     );
     for path in databases {
         let copy = open(path)?;
-        if mentions(&copy, 0..copy.size()?, &words)? {
+        // After a purge that was cut short, nobody knows any more what to look for.
+        if view.is_erasing()? || mentions(&copy, 0..copy.size()?, &words, purged)? {
             // Its pages cannot be told apart. It has rows, and nobody's lines.
             disk.remove(&copy.path).at("remove", &copy.path)?;
         }
     }
+    if segments.is_empty() {
+        return disk.sync_dir(&dir).if_present("sync", &dir).map(drop);
+    }
 
+    let mut buried = HashSet::new();
+    for tombstone in view.tombstones() {
+        if let Tombstone::Log { log, .. } = tombstone? {
+            buried.extend(log);
+        }
+    }
+    let is_purged = |block: &Block| purged.owns(block) || buried.contains(&block.at.log);
     // A piece does not say whose it is. The recipes that name it do, here or in the store.
-    let mut pieces = HashSet::new();
+    let (mut of_purged, mut of_others) = (BTreeSet::new(), BTreeSet::new());
     for path in &segments {
         let copy = open(path.clone())?;
         for found in copy.walk(SegmentId(0), 0..copy.size()?) {
-            let found = if_sound(found)?.filter(|(_, block)| purged.owns(block));
-            pieces.extend(found.into_iter().flat_map(|(record, _)| record.pieces));
+            let Some((record, block)) = if_sound(found)? else { continue };
+            let pieces = if is_purged(&block) { &mut of_purged } else { &mut of_others };
+            pieces.extend(record.pieces.into_iter().map(PieceId::key));
         }
     }
-    for name in
-        purged.names.iter().filter(|_| !segments.is_empty()).filter_map(|name| LogName::parse(name))
-    {
+    for name in purged.names.iter().filter_map(|name| LogName::parse(name)) {
         let Some(log) = logs::named(view, &name)? else { continue };
         for entry in
             log_reader::blocks(view, prefixed(log.id.to_bytes().to_vec()), Order::Ascending)
         {
-            pieces.extend(entry?.1.pieces);
+            of_purged.extend(entry?.1.pieces.into_iter().map(PieceId::key));
         }
     }
     // As it stands in a block's header.
-    words.extend(
-        pieces.iter().map(|id| [id.key().log.0, id.key().position].map(u64::to_le_bytes).concat()),
-    );
-    let pieces: BTreeSet<BlockKey> = pieces.into_iter().map(PieceId::key).collect();
-    let goes = |block: &Block| {
-        block.at.stream.is_of_everyone() || purged.owns(block) || pieces.contains(&block.at)
+    words.extend(of_purged.iter().map(|at| [at.log.0, at.position].map(u64::to_le_bytes).concat()));
+    let goes = |block: Block| {
+        // Without a recipe here it is of no use, and the store may have its own.
+        let is_unclaimed = block.at.stream == Stream::Piece && !of_others.contains(&block.at);
+        block.at.stream.is_of_everyone()
+            || is_purged(&block)
+            || of_purged.contains(&block.at)
+            || is_unclaimed
+            || block.payload.into_plain().is_ok_and(|plain| (purged.has_text)(&plain))
     };
-    segments.into_iter().try_for_each(|path| erase_blocks(&open(path)?, &words, goes))?;
-    disk.sync_dir(&dir).if_present("sync", &dir).map(drop)
+    segments.into_iter().try_for_each(|path| erase_blocks(&open(path)?, &words, purged, goes))?;
+    disk.sync_dir(&dir).at("sync", &dir)
 }
 
 impl Purged<'_> {
@@ -98,7 +111,12 @@ impl Purged<'_> {
     }
 }
 
-fn erase_blocks(copy: &Segment, words: &[Vec<u8>], goes: impl Fn(&Block) -> bool) -> Result<()> {
+fn erase_blocks(
+    copy: &Segment,
+    words: &[Vec<u8>],
+    purged: &Purged<'_>,
+    goes: impl Fn(Block) -> bool,
+) -> Result<()> {
     let (size, mut sound_until) = (copy.size()?, 0);
     let mut stretches = Vec::new();
     // A damaged block cannot be decoded, but its header can still tell whose it is.
@@ -109,8 +127,9 @@ fn erase_blocks(copy: &Segment, words: &[Vec<u8>], goes: impl Fn(&Block) -> bool
                 (block.end - block.start).min(block::HEADER_BYTES as u64) as usize,
             )?;
             let is_of_everyone = Block::stream_in(&header).is_some_and(Stream::is_of_everyone);
-            stretches
-                .extend((is_of_everyone || mentions(copy, block.clone(), words)?).then_some(block));
+            stretches.extend(
+                (is_of_everyone || mentions(copy, block.clone(), words, purged)?).then_some(block),
+            );
         }
         Ok(())
     };
@@ -118,7 +137,7 @@ fn erase_blocks(copy: &Segment, words: &[Vec<u8>], goes: impl Fn(&Block) -> bool
         let Some((record, block)) = if_sound(found)? else { continue };
         damaged(sound_until..record.offset_bytes, &mut stretches)?;
         sound_until = record.offset_bytes + u64::from(record.stored_bytes);
-        stretches.extend(goes(&block).then_some(record.offset_bytes..sound_until));
+        stretches.extend(goes(block).then_some(record.offset_bytes..sound_until));
     }
     damaged(sound_until..size, &mut stretches)?;
     for bytes in stretches {
@@ -128,12 +147,18 @@ fn erase_blocks(copy: &Segment, words: &[Vec<u8>], goes: impl Fn(&Block) -> bool
     copy.file.sync().at("sync", &copy.path)
 }
 
-fn mentions(copy: &Segment, bytes: Range<u64>, words: &[Vec<u8>]) -> Result<bool> {
+fn mentions(
+    copy: &Segment,
+    bytes: Range<u64>,
+    words: &[Vec<u8>],
+    purged: &Purged<'_>,
+) -> Result<bool> {
     const STEP_BYTES: u64 = 4 << 20;
     for start in bytes.clone().step_by(STEP_BYTES as usize) {
         let len = (bytes.end - start).min(STEP_BYTES + MAX_KEY_BYTES as u64);
         let window = copy.read(start, len as usize)?;
-        if words.iter().any(|word| memchr::memmem::find(&window, word).is_some()) {
+        let has_word = |word: &Vec<u8>| memchr::memmem::find(&window, word).is_some();
+        if words.iter().any(has_word) || (purged.has_text)(&window) {
             return Ok(true);
         }
     }

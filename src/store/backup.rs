@@ -1,184 +1,214 @@
 //! Copies a store as it stood at one commit.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::{NotFound, ReadOnlyFilesystem};
 use std::path::Path;
 
 use super::disk::{Access, copy_file, create_dirs};
-use super::engine::{Engine, if_writable, is_unwritable};
-use super::schema::{CHECKPOINT, Revision, SegmentId, SegmentKind, SegmentRecord, TableId};
+use super::engine::{DATABASE_NAME, Engine, if_writable, is_unwritable};
+use super::schema::{CHECKPOINT, SegmentId, SegmentKind, SegmentRecord, TableId};
 use super::table::{self, ALL, Order, View};
-use super::{Notes, Snapshot, Store, Transaction, Verification, segment};
+use super::{Notes, Options, Snapshot, Store, Transaction, Verification, lock, segment};
 use crate::error::IoContext;
 use crate::{Refusal, Result};
 
 /// How much of a segment's end shows that a copy of it is a true beginning.
 const COMPARED_BYTES: u64 = 4096;
 
-/// A random name for the store's history. A repair drops it: an earlier backup may then hold the
-/// only copy of some lines, and must not be brought up to date.
-pub(super) const LINEAGE: Notes<Lineage> = Notes::named("lineage");
-type Lineage = [u8; 16];
-
-/// In a backup: the lineage of its store, and its own revision unless an update is under way.
+/// A random name for one run of a backup. A store that has it goes on from what that run copied, and
+/// so can bring that backup up to date. One that was put back from an earlier copy lacks it.
+type Token = [u8; 16];
+/// By token, each with the one that its directory had before.
+const TOKENS: Notes<Option<Token>> = Notes::named("backup/");
+/// A backup's token. The first commit in the backup removes this file.
 const MARK_NAME: &str = "backup-of";
-type Mark = (Lineage, Option<Revision>);
+/// A segment of the log that is being copied.
+const NEW_LOG_NAME: &str = "log.new";
 
 impl Store {
     /// Makes a durable copy in `dir`, and verifies it. Writers go on meanwhile.
     ///
     /// `dir` must be absent, empty, or an earlier backup of this store that has not been written
     /// to. Only what is new is then written, and nothing if this store is damaged: the result has
-    /// the problems. The database comes last, so a copy that is cut short stays as it was.
+    /// the problems. An update that is cut short leaves a backup of the old state or of the new.
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Verification> {
         let (dir, options) =
             (std::path::absolute(&dir).at("find", dir.as_ref())?, &self.engine.options);
-        let disk = options.disk.as_ref();
         // Keeps reclaim from deleting a segment. Where nothing can be written, nothing reclaims.
         let maintenance = if_writable(self.lock_maintenance())?;
-        let lineage = self.lineage()?;
-        let is_empty =
-            disk.list(&dir).if_present("list", &dir)?.is_none_or(|names| names.is_empty());
-        let earlier = if is_empty { None } else { self.earlier_backup(&dir, lineage)? };
-        if earlier.is_some()
-            && let Some(damaged) = Some(self.verify()?).filter(|found| !found.problems.is_empty())
-        {
-            return Ok(damaged);
-        }
-        let snapshot = self.snapshot()?;
-        let copied = earlier.as_ref().map(|backup| copied_lengths(&backup.snapshot()?, &snapshot));
-        let copied = copied.transpose()?.unwrap_or_default();
-        let lengths = segment::lengths(&snapshot)?;
-        if !self.continues(&dir, &lengths, &copied)? {
-            return Err(Refusal::NotOurBackup { dir }.into());
+        let names = options.disk.list(&dir).if_present("list", &dir)?.unwrap_or_default();
+        // A first run that was cut short before its mark has left only that.
+        let is_new = names.iter().all(|name| name == lock::FILE_NAME);
+        let earlier = (!is_new).then(|| self.token_in(&dir)).transpose()?;
+        create_dirs(options.disk.as_ref(), &dir)?;
+        // It goes by its database alone, whatever an update that was cut short has added.
+        let copy = Options { is_salvaging: true, ..options.clone() }.engine_alone(&dir)?;
+        let mut copied = BTreeMap::new();
+        if options.disk.list(&dir).at("list", &dir)?.iter().any(|name| name == DATABASE_NAME) {
+            let found = self.verify()?;
+            if !found.problems.is_empty() {
+                return Ok(found);
+            }
+            // It may have been written to while this waited for its lock.
+            self.token_in(&dir)?;
+            copy.check_pages()?;
+            copied = segment::lengths(&copy.snapshot()?)?;
         }
 
-        let segments = dir.join(segment::DIR_NAME);
-        create_dirs(disk, &segments)?;
-        self.mark(&dir, &(lineage, None))?;
-        for (&id, &len) in &lengths {
-            let from = snapshot.segments().require(&self.engine, id)?;
-            from.check_size(len)?;
-            let start = copied.get(&id).copied().unwrap_or(0);
-            if start < len {
-                copy_file(disk, &from.path, start..len, &segment::path(&dir, id), start)?;
-            }
+        let token = self.next_token(earlier)?;
+        let snapshot = self.engine.settled_snapshot()?;
+        let segments = segment::all(&snapshot)?;
+        if !self.continues(&dir, &segments, &copied)? {
+            return Err(Refusal::NotOurBackup { dir }.into());
         }
-        disk.sync_dir(&segments).at("sync", &segments)?;
-        let copy = earlier
-            .map_or_else(|| Engine::new(&dir, options, None), |backup| backup.engine.clone());
+        copy.mark(&token)?;
+        copy.take_segments(&snapshot, &segments, &copied)?;
         let database = copy.build_database(|new| copy_tables(&snapshot, new))?;
         drop((snapshot, maintenance));
         copy.install(database)?;
-        // With them goes whatever has been purged since.
-        for id in segment::on_disk(disk, &dir)? {
-            let path = segment::path(&dir, id);
-            let Some(&len) = lengths.get(&id) else {
-                disk.remove(&path).at("remove", &path)?;
-                continue;
-            };
-            let file = disk.open(&path, Access::Write).at("open", &path)?;
-            if file.size().at("read", &path)? > len {
-                file.resize(len).and_then(|()| file.sync()).at("cut", &path)?;
-            }
-        }
-        disk.sync_dir(&segments).at("sync", &segments)?;
-        let copy = Store::checked(copy)?;
-        self.mark(&dir, &(lineage, copy.snapshot()?.revision()?))?;
-        copy.verify()
+        copy.keep_only(&segments)?;
+        drop(copy);
+        Store::checked(options.engine_alone(&dir)?)?.verify()
     }
 
     pub(crate) fn is_backup(&self) -> bool {
         self.engine.is_backup()
     }
 
-    /// A store that cannot be written has a new one each time.
-    fn lineage(&self) -> Result<Lineage> {
-        if let Some(lineage) = LINEAGE.get(&self.snapshot()?, &[])? {
-            return Ok(lineage);
-        }
-        let lineage = uuid::Uuid::new_v4().into_bytes();
-        match self.transact(|txn| LINEAGE.put(txn, &[], &lineage)) {
-            Err(error) if !is_unwritable(&error) => Err(error),
-            _ => Ok(lineage),
-        }
-    }
-
-    /// The backup in `dir`, opened alone. `None` if its first copy was cut short.
-    fn earlier_backup(&self, dir: &Path, lineage: Lineage) -> Result<Option<Store>> {
-        let (options, path) = (&self.engine.options, dir.join(MARK_NAME));
-        let refusal = || Refusal::NotOurBackup { dir: dir.to_owned() }.into();
-        let file = options.disk.open(&path, Access::Read).if_present("open", &path)?;
-        let mut bytes = [0; size_of::<Mark>()];
-        let mark = file.and_then(|file| file.read_at(0, &mut bytes).ok());
-        let mark = mark.and_then(|()| postcard::from_bytes::<Mark>(&bytes).ok());
+    /// The token of the backup in `dir`. Fails unless this store has it.
+    fn token_in(&self, dir: &Path) -> Result<Token> {
+        let (path, mut token) = (dir.join(MARK_NAME), Token::default());
+        let file = self.engine.options.disk.open(&path, Access::Read).if_present("open", &path)?;
+        let has_mark = file.is_some_and(|file| file.read_at(0, &mut token).is_ok());
         let is_itself =
             dir.canonicalize().is_ok_and(|dir| Some(dir) == self.dir().canonicalize().ok());
-        let Some((_, revision)) = mark.filter(|mark| mark.0 == lineage && !is_itself) else {
-            return Err(refusal());
-        };
-        if revision.is_none()
-            && !options
-                .disk
-                .list(dir)
-                .at("list", dir)?
-                .iter()
-                .any(|name| name == super::engine::DATABASE_NAME)
-        {
-            return Ok(None);
+        match has_mark && !is_itself && TOKENS.get(&self.snapshot()?, &token)?.is_some() {
+            true => Ok(token),
+            false => Err(Refusal::NotOurBackup { dir: dir.to_owned() }.into()),
         }
-        let backup = options.open_alone(dir)?;
-        let is_unchanged = revision.is_none() || backup.snapshot()?.revision()? == revision;
-        if is_unchanged { Ok(Some(backup)) } else { Err(refusal()) }
     }
 
-    fn mark(&self, dir: &Path, mark: &Mark) -> Result<()> {
-        let (disk, path) = (self.engine.options.disk.as_ref(), dir.join(MARK_NAME));
-        let mut bytes = [0; size_of::<Mark>()];
-        postcard::to_slice(mark, &mut bytes).map_err(std::io::Error::other).at("write", &path)?;
-        let file = disk.open(&path, Access::Create).at("create", &path)?;
-        file.write_at(0, &bytes).and_then(|()| file.sync()).at("write", &path)?;
-        disk.sync_dir(dir).at("sync", dir)
+    /// A store that is not to be written cannot remember a new token, and keeps the `earlier`.
+    fn next_token(&self, earlier: Option<Token>) -> Result<Token> {
+        let token = uuid::Uuid::new_v4().into_bytes();
+        let remember = |txn: &mut Transaction<'_>| {
+            // The earlier one itself is needed until the mark has been replaced.
+            let outdated = earlier.map(|earlier| TOKENS.get(txn, &earlier)).transpose()?;
+            outdated
+                .flatten()
+                .flatten()
+                .iter()
+                .try_for_each(|outdated| TOKENS.remove(txn, outdated))?;
+            TOKENS.put(txn, &token, &earlier)
+        };
+        match (!self.is_backup()).then(|| self.transact(remember)) {
+            Some(Ok(())) => Ok(token),
+            Some(Err(error)) if !is_unwritable(&error) => Err(error),
+            _ => Ok(earlier.unwrap_or(token)),
+        }
     }
 
-    /// Whether this store goes on from what was `copied`. One that was put back from an older
-    /// backup has the same lineage, and does not.
+    /// Whether what was `copied` ends as this store's segments do in those places. One can have
+    /// become shorter, by being cut on a full disk.
     fn continues(
         &self,
         dir: &Path,
-        lengths: &BTreeMap<SegmentId, u64>,
+        segments: &BTreeMap<SegmentId, SegmentRecord>,
         copied: &BTreeMap<SegmentId, u64>,
     ) -> Result<bool> {
-        for (&id, &len) in copied.iter().filter(|(id, _)| lengths.contains_key(id)) {
+        for (&id, &copied_bytes) in copied {
+            let Some(record) = segments.get(&id) else { continue };
+            let len = copied_bytes.min(record.len_bytes);
             let end_of = |dir: &Path| {
                 let (path, mut end) =
                     (segment::path(dir, id), vec![0; len.min(COMPARED_BYTES) as usize]);
                 let file = self.engine.options.disk.open(&path, Access::Read).at("open", &path)?;
                 file.read_at(len - end.len() as u64, &mut end).at("read", &path).map(|()| end)
             };
-            if lengths[&id] < len || end_of(dir)? != end_of(self.dir())? {
+            let is_whole = len == copied_bytes || record.kind == SegmentKind::Closed;
+            if !is_whole || end_of(dir)? != end_of(self.dir())? {
                 return Ok(false);
             }
         }
-        Ok(lengths.is_empty() || copied.keys().next_back() <= lengths.keys().next_back())
+        Ok(true)
     }
 }
 
-/// How much of each segment a backup has, less what `store` has since cut off on a full disk.
-fn copied_lengths(backup: &Snapshot, store: &Snapshot) -> Result<BTreeMap<SegmentId, u64>> {
-    let (mut lengths, now) = (segment::lengths(backup)?, segment::all(store)?);
-    let is_closed = |record: &SegmentRecord| record.kind == SegmentKind::Closed;
-    for (id, then) in segment::all(backup)? {
-        if let Some(cut) = now.get(&id).filter(|now| is_closed(now) && !is_closed(&then)) {
-            lengths.insert(id, cut.len_bytes.min(then.len_bytes));
-        }
-    }
-    Ok(lengths)
-}
-
+/// Of a backup.
 impl Engine {
     pub(super) fn is_backup(&self) -> bool {
         self.options.disk.open(&self.dir.join(MARK_NAME), Access::Read).is_ok()
     }
+
+    /// To be called before a commit, after which this may hold the only copy of something.
+    pub(super) fn stop_being_a_backup(&self) -> Result<()> {
+        let (disk, path) = (&self.options.disk, self.dir.join(MARK_NAME));
+        match disk.remove(&path) {
+            // On read-only media a commit is made in memory.
+            Err(error) if matches!(error.kind(), NotFound | ReadOnlyFilesystem) => Ok(()),
+            removed => removed.and_then(|()| disk.sync_dir(&self.dir)).at("remove", &path),
+        }
+    }
+
+    fn mark(&self, token: &Token) -> Result<()> {
+        let (disk, path) = (&self.options.disk, self.dir.join(MARK_NAME));
+        let file = disk.open(&path, Access::Create).at("create", &path)?;
+        file.write_at(0, token).and_then(|()| file.sync()).at("write", &path)?;
+        disk.sync_dir(&self.dir).at("sync", &self.dir)
+    }
+
+    /// The old database replays whatever its log gains. So the log comes last, from its end back,
+    /// and each of its segments in one step.
+    fn take_segments(
+        &self,
+        from: &Snapshot,
+        segments: &BTreeMap<SegmentId, SegmentRecord>,
+        copied: &BTreeMap<SegmentId, u64>,
+    ) -> Result<()> {
+        let (disk, dir) = (self.options.disk.as_ref(), self.dir.join(segment::DIR_NAME));
+        create_dirs(disk, &dir)?;
+        let mut newest_first = Vec::from_iter(segments.iter().rev());
+        newest_first.sort_by_key(|(_, record)| record.kind == SegmentKind::Log);
+        for (&id, record) in newest_first {
+            let source = from.segments().require(from.engine(), id)?;
+            source.check_size(record.len_bytes)?;
+            let (start, path) =
+                (copied.get(&id).copied().unwrap_or(0), segment::path(&self.dir, id));
+            if start >= record.len_bytes {
+                continue;
+            }
+            if record.kind == SegmentKind::Log {
+                let new = dir.join(NEW_LOG_NAME);
+                copy_file(disk, &source.path, 0..record.len_bytes, &new, 0)?;
+                disk.sync_dir(&dir).and_then(|()| disk.rename(&new, &path)).at("rename", &new)?;
+            } else {
+                copy_file(disk, &source.path, start..record.len_bytes, &path, start)?;
+            }
+        }
+        disk.sync_dir(&dir).at("sync", &dir)
+    }
+
+    /// With the other bytes goes whatever has been purged since the last update.
+    fn keep_only(&self, segments: &BTreeMap<SegmentId, SegmentRecord>) -> Result<()> {
+        let (disk, dir) = (self.options.disk.as_ref(), self.dir.join(segment::DIR_NAME));
+        for id in segment::on_disk(disk, &self.dir)? {
+            let path = segment::path(&self.dir, id);
+            let Some(record) = segments.get(&id) else {
+                disk.remove(&path).at("remove", &path)?;
+                continue;
+            };
+            let file = disk.open(&path, Access::Write).at("open", &path)?;
+            if file.size().at("read", &path)? > record.len_bytes {
+                file.resize(record.len_bytes).and_then(|()| file.sync()).at("cut", &path)?;
+            }
+        }
+        disk.sync_dir(&dir).at("sync", &dir)
+    }
+}
+
+/// After a repair an earlier backup may hold the only copy of some lines, and must stay as it is.
+pub(super) fn forget_backups(txn: &mut Transaction<'_>) -> Result<()> {
+    TOKENS.all(txn)?.iter().try_for_each(|(token, _)| TOKENS.remove(txn, token))
 }
 
 /// Entry by entry, so that no freed page comes along, and no entry that fails its checksum.

@@ -32,6 +32,7 @@ impl Engine {
         let _writer = Lock::writer(&self.dir, &self.options)?;
         self.check_writes_go_on()?;
         let (snapshot, start) = self.snapshot_with_log()?;
+        locked(&self.tail).iter_mut().for_each(|tail| tail.unsettled = None);
         let head = Head::open(self, start, kept.take())?;
         let head = kept.insert(head);
         if !locked(&self.tail).as_ref().is_some_and(|tail| tail.is_clean) {

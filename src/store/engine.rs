@@ -242,14 +242,31 @@ impl Engine {
         }
     }
 
+    /// Like [`Engine::snapshot`], without a commit that its writer may yet take back. For work that
+    /// stores something made from it.
+    pub fn settled_snapshot(&self) -> Result<Snapshot> {
+        let snapshot = self.snapshot()?;
+        let is_settled = |tail: &Tail| tail.unsettled.is_none() && Some(tail.end) == snapshot.end;
+        if snapshot.end.is_none() || locked(&self.tail).as_ref().is_some_and(is_settled) {
+            return Ok(snapshot);
+        }
+        drop(snapshot);
+        let _writer = if_writable(Lock::writer(&self.dir, &self.options))?;
+        self.snapshot()
+    }
+
     /// Has the database take in the tail. Writers go on meanwhile.
     pub fn checkpoint(&self) -> Result<()> {
-        if self.snapshot()?.tail.is_empty() {
+        let Snapshot { end, tail, .. } = self.settled_snapshot()?;
+        let Some(end) = end.filter(|_| !tail.is_empty()) else { return Ok(()) };
+        let _lock = Lock::database(&self.dir, &self.options)?;
+        let database = self.writable()?;
+        let checkpointed = Checkpointed::new(Arc::clone(&database), self.database_path.clone())?;
+        let snapshot = Snapshot::new(self.shared()?, checkpointed);
+        // Another may have taken in some of the tail meanwhile, which does no harm, or all of it.
+        if CHECKPOINT.0.require(&snapshot, CHECKPOINT.1)?.commit >= end.commit {
             return Ok(());
         }
-        let _lock = Lock::database(&self.dir, &self.options)?;
-        let (database, snapshot) = (self.writable()?, self.snapshot()?);
-        let (Some(end), tail) = (snapshot.end, snapshot.tail.clone()) else { return Ok(()) };
         let mut txn = Transaction::new(snapshot, None);
         CHECKPOINT.0.put(&mut txn, CHECKPOINT.1, &end)?;
         let Transaction { changes, before, .. } = txn;

@@ -23,6 +23,8 @@ pub(crate) struct Purged<'p> {
     pub keys: Vec<&'p str>,
     /// The names that the logs have or had.
     pub names: Vec<&'p str>,
+    /// Whether some bytes have a text that goes, whoever's they are.
+    pub has_text: &'p dyn Fn(&[u8]) -> bool,
 }
 
 impl Options {

@@ -12,7 +12,7 @@ use super::disk::{Access, ByteRange, DiskFile, LockKind};
 use crate::error::IoContext;
 use crate::{Error, Result};
 
-const FILE_NAME: &str = "lock";
+pub(super) const FILE_NAME: &str = "lock";
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]

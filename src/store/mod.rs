@@ -120,7 +120,8 @@ pub struct Options {
     pub tail_bytes: u64,
     /// Whether that is done on a thread of its own, or else by the write that fills it. True.
     pub packs_in_background: bool,
-    /// For a repair, which takes what it can from under a damaged page, and reads the log itself.
+    /// Replays no log, and takes what it can from under a damaged page: for a repair, and for
+    /// looking at a backup that is to be brought up to date.
     is_salvaging: bool,
     /// Whether the lock that keeps every other process out is held.
     is_alone: bool,
@@ -219,6 +220,11 @@ impl Store {
     /// A view of the latest commit, by any process.
     pub fn snapshot(&self) -> Result<Snapshot> {
         self.engine.snapshot()
+    }
+
+    /// For one who stores something that is made from it: see [`Engine::settled_snapshot`].
+    pub(crate) fn settled_snapshot(&self) -> Result<Snapshot> {
+        self.engine.settled_snapshot()
     }
 
     /// Runs `work` atomically. When this returns `Ok`, the changes survive a power cut. When

@@ -223,7 +223,7 @@ impl Engine {
     }
 
     fn write_base(&self) -> Result<()> {
-        let snapshot = self.snapshot()?;
+        let snapshot = self.settled_snapshot()?;
         // In segments of its own, so that all the earlier ones die whole.
         let mut shelf = Shelf::new(&snapshot, HashSet::new())?;
         shelf.close_all();

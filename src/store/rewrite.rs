@@ -23,7 +23,7 @@ impl Engine {
         victims: &[SegmentId],
         live: impl Fn(&Snapshot, &SegmentRecord) -> Result<Vec<Placed>>,
     ) -> Result<()> {
-        let snapshot = self.snapshot()?;
+        let snapshot = self.settled_snapshot()?;
         let record =
             segment::all(&snapshot)?.remove(&id).ok_or_else(|| segment::missing(self, id))?;
         let (live, is_log) = (live(&snapshot, &record)?, record.kind == SegmentKind::Log);
@@ -81,7 +81,7 @@ impl Engine {
         let mut step_bytes = FIRST_STEP_BYTES;
         loop {
             // Only the tables say what has moved: a move can take a block's neighbours along.
-            let (snapshot, mut left) = (self.snapshot()?, Vec::new());
+            let (snapshot, mut left) = (self.settled_snapshot()?, Vec::new());
             for (key, was) in live {
                 let now = BLOCKS.get(&snapshot, &key.to_bytes())?;
                 left.extend(now.filter(|now| now.lies_where(&was)).map(|now| (key, now)));

@@ -139,6 +139,12 @@ impl Segment {
         Ok(true)
     }
 
+    /// Whether a block with this checksum starts there. Reads only that much of it.
+    pub fn has_block_at(&self, offset_bytes: u64, checksum: u32) -> Result<bool> {
+        let start = [&block::MAGIC[..], &checksum.to_le_bytes()[..]].concat();
+        Ok(if_sound(self.read(offset_bytes, start.len()))? == Some(start))
+    }
+
     /// The block that the database says is `key`.
     pub fn block(&self, key: BlockKey, record: &BlockRecord) -> Result<Block> {
         let bytes = self.read(record.offset_bytes, record.stored_bytes as usize)?;

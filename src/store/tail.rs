@@ -25,6 +25,9 @@ pub(super) struct Tail {
     pub is_clean: bool,
     /// The segment of the end.
     file: Option<Arc<Segment>>,
+    /// The file, offset and checksum of the last commit's last block, until that commit has been seen
+    /// under the writer lock. Its writer takes it back if its sync fails.
+    pub unsettled: Option<(Arc<Segment>, u64, u32)>,
 }
 
 impl Position {
@@ -51,6 +54,7 @@ impl Tail {
             len_bytes: 0,
             is_clean: false,
             file: None,
+            unsettled: None,
         }
     }
 
@@ -63,6 +67,12 @@ impl Tail {
 
     /// Takes in whatever has been committed since the last call.
     pub fn replay(&mut self, engine: &Engine) -> Result<()> {
+        // Through the chain, this checksum stands for all the commits.
+        if let Some((file, offset_bytes, checksum)) = &self.unsettled
+            && !file.has_block_at(*offset_bytes, *checksum)?
+        {
+            return Err(file.flawed(*offset_bytes, "has been taken back"));
+        }
         loop {
             let (id, before) = (self.end.segment, self.end.commit);
             let file = match self.file.clone() {
@@ -83,7 +93,9 @@ impl Tail {
             if self.end.commit != before {
                 // Their writer may not have synced them yet, and no reader shows what can be lost.
                 match file.file.sync().at("sync", &file.path) {
-                    Err(error) if !is_unwritable(&error) => return Err(error),
+                    Err(error) if error.is_disk_full() || !is_unwritable(&error) => {
+                        return Err(error);
+                    }
                     _ => {}
                 }
             }
@@ -94,7 +106,7 @@ impl Tail {
     }
 
     /// Stops at the first commit that is not whole. If a later one follows, that is no torn write.
-    fn replay_segment(&mut self, file: &Segment) -> Result<()> {
+    fn replay_segment(&mut self, file: &Arc<Segment>) -> Result<()> {
         let (id, size) = (self.end.segment, file.size()?);
         file.check_size(self.end.offset_bytes)?;
         let (mut at, mut pending, mut is_broken) = (self.end, Changes::default(), false);
@@ -103,8 +115,8 @@ impl Tail {
                 is_broken = true;
                 continue;
             };
-            let (before, commit) = (at, block.at.position);
-            at = at.after(record.stored_bytes, block.checksum);
+            let (before, commit, checksum) = (at, block.at.position, block.checksum);
+            at = at.after(record.stored_bytes, checksum);
             if block.at.stream != Stream::Commit || commit <= self.end.commit {
                 continue;
             }
@@ -125,6 +137,7 @@ impl Tail {
                 let len_bytes = at.offset_bytes - self.end.offset_bytes;
                 at = at.after_commit(&heading);
                 self.advance(at, len_bytes, std::mem::take(&mut pending));
+                self.unsettled = Some((Arc::clone(file), record.offset_bytes, checksum));
                 if at.segment != id {
                     self.is_clean = false;
                     return Ok(());

@@ -1,10 +1,14 @@
 //! Bringing an earlier backup up to date.
 
+use clawstore::session::{LogName, Sessions};
+use clawstore::store::Store;
+
 use crate::cleanup::{noise, stale_install};
 use crate::ingest::event;
 use crate::purging::unpacked;
 use crate::recovery::spoil;
 use crate::sandbox::{STORE, Sandbox, holders, read_tree};
+use crate::sim_disk::{Fate, SimDisk};
 
 const BACKUP: &[&str] = &["backup", "nightly"];
 
@@ -35,7 +39,7 @@ fn an_update_takes_what_is_new_and_lets_go_of_what_was_purged() {
 
 #[test]
 fn a_backup_that_may_hold_the_only_copy_of_something_is_never_replaced() {
-    let mishaps: [fn(&Sandbox); 4] = [
+    let mishaps: [fn(&Sandbox); 5] = [
         |sandbox| _ = sandbox.pipe(&["ingest", "--store", "nightly"], &[say("only here")]).exits(0),
         |sandbox| spoil(sandbox, "s-main.jsonl"),
         |sandbox| {
@@ -45,6 +49,16 @@ fn a_backup_that_may_hold_the_only_copy_of_something_is_never_replaced() {
         |sandbox| {
             std::fs::remove_dir_all(sandbox.path(STORE)).unwrap();
             sandbox.migrate();
+        },
+        |sandbox| {
+            sandbox.ok(&["backup", "older"]);
+            sandbox.ingest(&[say("only in the later backup")]);
+            sandbox.ok(BACKUP);
+            std::fs::remove_dir_all(sandbox.path(STORE)).unwrap();
+            std::fs::rename(sandbox.path("older"), sandbox.path(STORE)).unwrap();
+            // So much that the segment in which the two differ is gone.
+            sandbox.ingest(&Vec::from_iter((0..4).map(|seed| say(&noise(seed, 600_000)))));
+            assert!(sandbox.path(STORE).join("reserve").exists());
         },
     ];
     for mishap in mishaps {
@@ -64,5 +78,35 @@ fn a_directory_with_other_files_is_refused() {
     sandbox.write("papers/notes.txt", "mine");
     for dir in ["papers", STORE, ".openclaw"] {
         assert!(sandbox.run(&["backup", dir]).exits(1).stderr.contains("new or empty"), "{dir}");
+    }
+}
+
+#[test]
+fn an_update_that_is_cut_short_leaves_a_sound_backup_and_can_be_run_again() {
+    let (disk, name) = (SimDisk::new("/".as_ref()), LogName::for_session("s"));
+    let store = disk.options().create("/store").unwrap();
+    let log = name.clone();
+    store.write(move |txn| txn.create_log(&log, "k", "s", 1)).unwrap();
+    let append = |seed| {
+        let (log, line) = (name.clone(), format!("{{\"a\":\"{}\"}}\n", noise(seed, 500)));
+        store.write(move |txn| txn.append(&log, line.as_bytes(), 1)).unwrap();
+    };
+    let lines = |store: &Store| store.snapshot().unwrap().last_records(&name, 99).unwrap().len();
+    // Each time the log has either grown, or gone on in other segments.
+    let mut count = 0;
+    store.backup("/copy").unwrap();
+    for more in [1, 2, 7, 1] {
+        (count..count + more).for_each(append);
+        let first = disk.steps();
+        store.backup("/copy").unwrap();
+        for step in first..disk.steps() {
+            let cut = disk.after_power_cut(step, Fate::Mixed(step as u64));
+            let copy = cut.copy().options().open("/copy").unwrap().unwrap();
+            assert_eq!(copy.verify().unwrap().problems, [], "step {step}");
+            assert!([count, count + more].contains(&(lines(&copy) as u64)), "step {step}");
+            let again = cut.options().open("/store").unwrap().unwrap().backup("/copy");
+            assert_eq!(again.unwrap().problems, [], "step {step}");
+        }
+        count += more;
     }
 }

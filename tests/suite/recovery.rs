@@ -365,3 +365,52 @@ fn a_bad_block_costs_only_its_lines_and_moves_no_position() {
     sandbox.ok(&["sessions", "repair", "main"]);
     assert!(holders(&sandbox.export(), "clawstore.lost").is_empty());
 }
+
+fn aside(sandbox: &Sandbox, text: &str) -> usize {
+    holders(&crate::purging::unpacked(read_tree(&sandbox.path(STORE).join("damaged"))), text).len()
+}
+
+#[test]
+fn a_purge_that_needed_a_repair_in_between_leaves_nothing_aside() {
+    let sandbox = Sandbox::new();
+    let event = |key, text| json!({"type": "message", "sessionKey": key, "text": text});
+    sandbox.ingest(&[event("hook:a", "tulip"), event("main", "rotten")]);
+    say(&sandbox, "sound");
+    spoil(&sandbox, "rotten");
+    let purge = ["sessions", "purge", "hook:a", "--yes"];
+    sandbox.run(&purge).exits(1);
+    sandbox.ok(&["verify", "--repair"]);
+    assert_eq!(aside(&sandbox, "tulip"), 1);
+    sandbox.ok(&purge);
+    assert_eq!(
+        [aside(&sandbox, "tulip"), aside(&sandbox, "hook:a"), aside(&sandbox, "sound")],
+        [0, 0, 1]
+    );
+}
+
+#[test]
+fn a_write_that_was_cut_short_is_reached_by_a_scrub_and_its_piece_by_a_purge() {
+    let long = format!("hunter2hunter2 {}", "lorem ipsum ".repeat(2000));
+    for (text, command) in [("hunter2hunter2", "scrub"), (&*long, "purge")] {
+        let sandbox = Sandbox::new();
+        say(&sandbox, "hello");
+        let database = sandbox.path(STORE).join("sessions.redb");
+        let segment = sandbox.path(STORE).join("segments/00000001.seg");
+        let (before, end) = (fs::read(&database).unwrap(), fs::read(&segment).unwrap().len());
+        say(&sandbox, text);
+        // Only its first block was written.
+        let bytes = fs::read(&segment).unwrap();
+        let len = end + memmem::find_iter(&bytes[end..], b"\xc1blk").nth(1).unwrap();
+        fs::write(&segment, &bytes[..len]).and_then(|()| fs::write(&database, before)).unwrap();
+        say(&sandbox, "later");
+        assert!(aside(&sandbox, "hunter2hunter2") > 0);
+
+        let args = [
+            vec!["sessions", command, "--yes"],
+            Vec::from_iter((command == "purge").then_some("main")),
+        ];
+        crate::ingest::feed(sandbox.command(&args.concat()), "hunter2hunter2\n".to_owned())
+            .exits(0);
+        assert_eq!(aside(&sandbox, "hunter2hunter2"), 0, "{command}");
+    }
+}

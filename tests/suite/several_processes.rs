@@ -2,11 +2,13 @@
 //! fail and the power goes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use clawstore::ops::Target;
 use clawstore::ops::admin::verify;
 use clawstore::ops::read::{Case, Pattern, Search};
 use clawstore::session::{Json, LogName, Sessions};
+use clawstore::store::Store;
 use clawstore::{Error, Result};
 use fastrand::Rng;
 use serde_json::json;
@@ -114,4 +116,63 @@ fn what_any_process_was_told_or_shown_survives_failures_and_a_power_cut() {
         }
     }
     println!("{cuts} power cuts, after {failures} failed turns");
+}
+
+fn say(store: &Store, text: &str) -> Result<()> {
+    let (name, line) = (log_name(0), format!("{}\n", json!({"text": text})));
+    store.write(move |txn| {
+        if txn.log(&name)?.is_none() {
+            txn.create_log(&name, "k", name.stem(), 1)?;
+        }
+        txn.append(&name, line.as_bytes(), 1)
+    })
+}
+
+fn said(store: &Store) -> Vec<String> {
+    let records = store.snapshot().unwrap().last_records(&log_name(0), usize::MAX).unwrap();
+    let text = |record: &Vec<u8>| Json::parse(record).unwrap().text("text").unwrap().into_owned();
+    records.iter().map(text).collect()
+}
+
+fn three_processes() -> (SimDisk, [Arc<Store>; 3]) {
+    let disk = SimDisk::new("/".as_ref());
+    let mut options = disk.options();
+    options.tail_bytes = 1 << 20;
+    let stores = [(); 3].map(|()| Arc::new(options.create("/store").unwrap()));
+    // The first comes last, so that its next sync is that of its own commit.
+    stores.iter().rev().for_each(|store| say(store, "hello").unwrap());
+    (disk, stores)
+}
+
+#[test]
+fn what_a_reader_is_shown_before_its_writer_has_synced_it_survives_a_power_cut() {
+    let (disk, [writer, reader, _]) = three_processes();
+    let (sender, cut) = std::sync::mpsc::channel();
+    let same_disk = disk.clone();
+    disk.before_next_sync(move || {
+        assert_eq!(said(&reader).len(), 4);
+        sender.send((same_disk.after_power_cut(same_disk.steps(), Fate::Dropped), reader)).unwrap();
+    });
+    say(&writer, "early").unwrap();
+    assert_eq!(said(&cut.recv().unwrap().0.options().create("/store").unwrap()).len(), 4);
+}
+
+#[test]
+fn a_commit_that_is_taken_back_after_another_process_has_seen_it_misleads_nobody() {
+    for others in [&[][..], &["a longer line in the same place"]] {
+        let (disk, [failing, onlooker, other]) = three_processes();
+        let (same_disk, reader) = (disk.clone(), Arc::clone(&onlooker));
+        disk.before_next_sync(move || {
+            assert_eq!(said(&reader).len(), 4);
+            same_disk.set_fault(Some((same_disk.steps(), Fault::Io)));
+        });
+        say(&failing, "failed").unwrap_err();
+        others.iter().for_each(|text| say(&other, text).unwrap());
+        // Closing makes a checkpoint.
+        drop(onlooker);
+
+        let store = disk.copy().options().create("/store").unwrap();
+        assert_eq!(said(&store)[3..], *others);
+        assert_eq!(store.verify().unwrap().problems, []);
+    }
 }

@@ -100,6 +100,15 @@ struct State {
     locks: Vec<(usize, usize, Range<u64>, LockKind)>,
     handles: usize,
     mirror: Option<PathBuf>,
+    before_sync: Option<Hook>,
+}
+
+struct Hook(Box<dyn FnOnce() + Send>);
+
+impl std::fmt::Debug for Hook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Hook")
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -154,6 +163,11 @@ impl SimDisk {
 
     pub fn set_fault(&self, fault: Option<(usize, Fault)>) {
         self.state().fault = fault;
+    }
+
+    /// Runs `work` once, when a file is next about to be synced, as another process could.
+    pub fn before_next_sync(&self, work: impl FnOnce() + Send + 'static) {
+        self.state().before_sync = Some(Hook(Box::new(work)));
     }
 
     pub fn set_free_bytes(&self, free_bytes: usize) {
@@ -444,6 +458,8 @@ impl DiskFile for SimFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        let hook = self.disk.state().before_sync.take();
+        hook.into_iter().for_each(|Hook(work)| work());
         self.disk.state().change(Change::Sync { file: self.file })
     }
 

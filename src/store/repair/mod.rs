@@ -70,7 +70,7 @@ impl Options {
         let mut repair = Rebuilt { forgot_purge: survey.lacks_tombstone, ..Rebuilt::default() };
         let rebuilt = engine.build_database(|txn| {
             let doubts = rebuild::run(txn, &remains, &survey, &mut repair)?;
-            super::backup::LINEAGE.remove(txn, &[])?;
+            super::backup::forget_backups(txn)?;
             // The next base is later than any record that is left, so that none of them counts.
             let last = remains.view.as_ref().and_then(|view| view.end).map_or(0, |end| end.commit);
             BASE.0.put(

@@ -94,7 +94,11 @@ impl Rebuild<'_, '_> {
         (record.lines, record.plain_bytes, record.stored_bytes) = (0, 0, 0);
         let mut has_hole = false;
         for (key, mut block) in self.survey.blocks_of(log.id) {
-            if record.name.kind().has_records() && self.survey.opaque.contains(&key) {
+            let is_of_another_kind = match record.name.kind().has_records() {
+                true => self.survey.opaque.contains(&key),
+                false => key.stream == Stream::Data && block.lines != 1,
+            };
+            if is_of_another_kind {
                 continue;
             }
             let Some(pieces) = self.pieces_of(key, &block)? else { continue };

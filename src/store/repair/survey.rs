@@ -25,7 +25,7 @@ pub(super) struct Survey {
     pub blocks: BTreeMap<BlockKey, BlockRecord>,
     /// The places whose block is the one that the database points at.
     known: BTreeSet<BlockKey>,
-    /// The places of blocks that were written for a log without records, and so need not be lines.
+    /// The places of blocks that count as one line and are none, as in a log without records.
     pub opaque: BTreeSet<BlockKey>,
     /// Each log as its latest block describes it, with no sizes.
     pub logs: BTreeMap<LogId, LogRecord>,
@@ -151,7 +151,9 @@ impl Survey {
             {
                 return false;
             }
-            self.opaque.extend((is_data && !name.kind().has_records()).then_some(at));
+            let is_one_line = plain.strip_suffix(b"\n").is_some_and(|line| !line.contains(&b'\n'));
+            self.opaque
+                .extend((is_data && !name.kind().has_records() && !is_one_line).then_some(at));
             let header = (is_data && at.position == 0 && !is_recipe)
                 .then(|| Header::of(records(&plain).next()?))
                 .flatten();

@@ -67,6 +67,12 @@ impl Mask {
         (done > 0).then(|| [&masked, &bytes[done..]].concat())
     }
 
+    /// For bytes that need not be whole records. Those that are can spell a text with escapes.
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        self.spellings.is_match(bytes)
+            || lines(bytes).filter_map(Json::parse).any(|record| self.json(record.raw()).is_some())
+    }
+
     /// Changes only strings, so that the result is JSON too.
     pub fn json(&self, json: &[u8]) -> Option<Vec<u8>> {
         let has = |escape: &[u8]| memchr::memmem::find(json, escape).is_some();
