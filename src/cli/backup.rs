@@ -42,7 +42,7 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
 
     let place = |target: &Target| match is_at_top(target) {
         true => args.dir.clone(),
-        false => args.dir.join("agents").join(target.agent_id()).join("clawstore"),
+        false => place_of_agent(&args.dir, target.agent_id()),
     };
     if has_files(&args.dir) && !targets.iter().any(|target| has_files(&place(target))) {
         return Err(clawstore::Error::from(Refusal::NotOurBackup { dir: args.dir.clone() }).into());
@@ -54,13 +54,27 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
         target.release();
         Ok(Checked { agent_id, path, found, repair: None })
     };
-    let mut copies: Vec<_> = targets.iter().map(copy).collect::<Outcome<_>>()?;
+    // One agent's failure must not leave the others without a backup.
+    let outcomes = Vec::from_iter(targets.iter().map(copy));
+    let mut copies: Vec<_> = outcomes.into_iter().collect::<Outcome<_>>()?;
     copies.retain(|copy| copy.found.is_some());
     if copies.is_empty() {
         let hint = "`clawstore status` shows where they are looked for";
         return Err(Failure::refused("there are no sessions to back up", hint));
     }
     verify::report(context, &copies)
+}
+
+/// Where the backup in `dir` has an agent that is not at its top.
+pub fn place_of_agent(dir: &Path, agent_id: &str) -> PathBuf {
+    dir.join("agents").join(agent_id).join("clawstore")
+}
+
+/// Each such place that there is.
+pub fn places_of_agents(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    let agents = dir.join("agents").read_dir().into_iter().flatten().flatten();
+    let places = agents.map(|agent| place_of_agent(dir, &agent.file_name().to_string_lossy()));
+    places.filter(|place| place.is_dir())
 }
 
 fn has_files(dir: &Path) -> bool {

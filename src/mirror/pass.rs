@@ -164,7 +164,10 @@ impl<'a> Pass<'a> {
         after.role.database = self.source.database_identity().or(before.role.database);
         after.role.has_loss &= self.has_lost_sessions()?;
         (after.role.is_recovering, after.role.is_guessed) = (false, false);
-        if before.role.is_guessed && self.source.exists() && !self.has_own_rows()? {
+        if before.role.is_guessed
+            && self.source.exists()
+            && !self.store.snapshot()?.has_rows_written_here()?
+        {
             // Nothing shows that the store was the owner, and following loses nothing.
             (after.role.follows, after.source.fingerprint) = (true, None);
         }
@@ -179,15 +182,6 @@ impl<'a> Pass<'a> {
         }
         tracing::debug!(mode = ?self.mode, rows = self.tally.rows_copied, "up to date");
         if after == before { Ok(()) } else { self.store.transact(|txn| after.save(txn)) }
-    }
-
-    fn has_own_rows(&self) -> Result<bool> {
-        for row in self.store.snapshot()?.row_states() {
-            if row?.1.is_written_here() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Copies of bytes that the store is about to give up. Nothing reads them again.
 
 use std::collections::{BTreeSet, HashSet};
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,7 @@ use crate::session::key::MAX_KEY_BYTES;
 use crate::session::{LogName, clock};
 
 const DIR_NAME: &str = "damaged";
+const ZSTD_MAGIC: [u8; 4] = zrip::frame::ZSTD_MAGIC.to_le_bytes();
 
 /// Durably copies part of a file, and says where to.
 pub(super) fn keep(engine: &Engine, path: &Path, bytes: Range<u64>) -> Result<PathBuf> {
@@ -82,7 +84,8 @@ pub(super) fn erase(view: &Snapshot, purged: &Purged<'_>) -> Result<()> {
             pieces.extend(record.pieces.into_iter().map(PieceId::key));
         }
     }
-    for name in purged.names.iter().filter_map(|name| LogName::parse(name)) {
+    let names = purged.names.iter().filter(|_| purged.has_text.is_none());
+    for name in names.filter_map(|name| LogName::parse(name)) {
         let Some(log) = logs::named(view, &name)? else { continue };
         for entry in
             log_reader::blocks(view, prefixed(log.id.to_bytes().to_vec()), Order::Ascending)
@@ -99,7 +102,7 @@ pub(super) fn erase(view: &Snapshot, purged: &Purged<'_>) -> Result<()> {
             || is_purged(&block)
             || of_purged.contains(&block.at)
             || is_unclaimed
-            || block.payload.into_plain().is_ok_and(|plain| (purged.has_text)(&plain))
+            || block.payload.into_plain().is_ok_and(|plain| purged.is_in(&plain))
     };
     segments.into_iter().try_for_each(|path| erase_blocks(&open(path)?, &words, purged, goes))?;
     disk.sync_dir(&dir).at("sync", &dir)
@@ -107,7 +110,23 @@ pub(super) fn erase(view: &Snapshot, purged: &Purged<'_>) -> Result<()> {
 
 impl Purged<'_> {
     fn owns(&self, block: &Block) -> bool {
-        self.keys.contains(&&*block.key) || self.names.contains(&&*block.name)
+        self.has_text.is_none()
+            && (self.keys.contains(&&*block.key) || self.names.contains(&&*block.name))
+    }
+
+    fn is_in(&self, bytes: &[u8]) -> bool {
+        self.has_text.is_some_and(|has_text| has_text(bytes))
+    }
+
+    /// Looks into as much as can still be decompressed.
+    fn is_in_damaged(&self, block: &[u8]) -> bool {
+        let frames = memchr::memmem::find_iter(block, &ZSTD_MAGIC);
+        frames.take_while(|_| self.has_text.is_some()).any(|start| {
+            let mut plain = Vec::new();
+            _ = zrip::FrameDecoder::with_limit(&block[start..], block::MAX_PLAIN_BYTES)
+                .read_to_end(&mut plain);
+            self.is_in(&plain)
+        })
     }
 }
 
@@ -122,14 +141,11 @@ fn erase_blocks(
     // A damaged block cannot be decoded, but its header can still tell whose it is.
     let damaged = |bytes: Range<u64>, stretches: &mut Vec<_>| -> Result<()> {
         for block in copy.split_at_headers(bytes)? {
-            let header = copy.read(
-                block.start,
-                (block.end - block.start).min(block::HEADER_BYTES as u64) as usize,
-            )?;
-            let is_of_everyone = Block::stream_in(&header).is_some_and(Stream::is_of_everyone);
-            stretches.extend(
-                (is_of_everyone || mentions(copy, block.clone(), words, purged)?).then_some(block),
-            );
+            let bytes = copy.read(block.start, (block.end - block.start) as usize)?;
+            let goes = Block::stream_in(&bytes).is_some_and(Stream::is_of_everyone)
+                || mentions(copy, block.clone(), words, purged)?
+                || purged.is_in_damaged(&bytes);
+            stretches.extend(goes.then_some(block));
         }
         Ok(())
     };
@@ -158,7 +174,7 @@ fn mentions(
         let len = (bytes.end - start).min(STEP_BYTES + MAX_KEY_BYTES as u64);
         let window = copy.read(start, len as usize)?;
         let has_word = |word: &Vec<u8>| memchr::memmem::find(&window, word).is_some();
-        if words.iter().any(has_word) || (purged.has_text)(&window) {
+        if words.iter().any(has_word) || purged.is_in(&window) {
             return Ok(true);
         }
     }

@@ -1,7 +1,6 @@
 //! Copies a store as it stood at one commit.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind::{NotFound, ReadOnlyFilesystem};
 use std::path::Path;
 
 use super::disk::{Access, copy_file, create_dirs};
@@ -10,7 +9,7 @@ use super::schema::{CHECKPOINT, SegmentId, SegmentKind, SegmentRecord, TableId};
 use super::table::{self, ALL, Order, View};
 use super::{Notes, Options, Snapshot, Store, Transaction, Verification, lock, segment};
 use crate::error::IoContext;
-use crate::{Refusal, Result};
+use crate::{Error, Refusal, Result};
 
 /// How much of a segment's end shows that a copy of it is a true beginning.
 const COMPARED_BYTES: u64 = 4096;
@@ -23,31 +22,31 @@ const TOKENS: Notes<Option<Token>> = Notes::named("backup/");
 /// A backup's token. The first commit in the backup removes this file.
 const MARK_NAME: &str = "backup-of";
 /// A segment of the log that is being copied.
-const NEW_LOG_NAME: &str = "log.new";
+pub(super) const NEW_LOG_NAME: &str = "log.new";
 
 impl Store {
     /// Makes a durable copy in `dir`, and verifies it. Writers go on meanwhile.
     ///
     /// `dir` must be absent, empty, or an earlier backup of this store that has not been written
-    /// to. Only what is new is then written, and nothing if this store is damaged: the result has
-    /// the problems. An update that is cut short leaves a backup of the old state or of the new.
+    /// to. Only what is new is then written, and nothing if this store is damaged. An update that is
+    /// cut short leaves a backup of the old state or of the new.
     pub fn backup(&self, dir: impl AsRef<Path>) -> Result<Verification> {
         let (dir, options) =
             (std::path::absolute(&dir).at("find", dir.as_ref())?, &self.engine.options);
         // Keeps reclaim from deleting a segment. Where nothing can be written, nothing reclaims.
         let maintenance = if_writable(self.lock_maintenance())?;
         let names = options.disk.list(&dir).if_present("list", &dir)?.unwrap_or_default();
-        // A first run that was cut short before its mark has left only that.
-        let is_new = names.iter().all(|name| name == lock::FILE_NAME);
+        // A first run that was cut short early has left only these.
+        let is_new = names.iter().all(|name| [lock::FILE_NAME, MARK_NAME].contains(&&**name));
         let earlier = (!is_new).then(|| self.token_in(&dir)).transpose()?;
         create_dirs(options.disk.as_ref(), &dir)?;
         // It goes by its database alone, whatever an update that was cut short has added.
         let copy = Options { is_salvaging: true, ..options.clone() }.engine_alone(&dir)?;
         let mut copied = BTreeMap::new();
         if options.disk.list(&dir).at("list", &dir)?.iter().any(|name| name == DATABASE_NAME) {
-            let found = self.verify()?;
-            if !found.problems.is_empty() {
-                return Ok(found);
+            if !self.verify()?.problems.is_empty() {
+                let detail = format!("its backup in {} has been left as it was", dir.display());
+                return Err(Error::damaged(self.dir(), detail));
             }
             // It may have been written to while this waited for its lock.
             self.token_in(&dir)?;
@@ -88,7 +87,8 @@ impl Store {
         }
     }
 
-    /// A store that is not to be written cannot remember a new token, and keeps the `earlier`.
+    /// The store remembers it, unless that would upgrade it or change a backup, or cannot be done.
+    /// The copy then cannot be brought up to date again.
     fn next_token(&self, earlier: Option<Token>) -> Result<Token> {
         let token = uuid::Uuid::new_v4().into_bytes();
         let remember = |txn: &mut Transaction<'_>| {
@@ -101,10 +101,10 @@ impl Store {
                 .try_for_each(|outdated| TOKENS.remove(txn, outdated))?;
             TOKENS.put(txn, &token, &earlier)
         };
-        match (!self.is_backup()).then(|| self.transact(remember)) {
-            Some(Ok(())) => Ok(token),
+        let may_write = !self.is_backup() && self.snapshot()?.has_log();
+        match may_write.then(|| self.transact(remember)) {
             Some(Err(error)) if !is_unwritable(&error) => Err(error),
-            _ => Ok(earlier.unwrap_or(token)),
+            _ => Ok(token),
         }
     }
 
@@ -143,10 +143,9 @@ impl Engine {
     /// To be called before a commit, after which this may hold the only copy of something.
     pub(super) fn stop_being_a_backup(&self) -> Result<()> {
         let (disk, path) = (&self.options.disk, self.dir.join(MARK_NAME));
-        match disk.remove(&path) {
-            // On read-only media a commit is made in memory.
-            Err(error) if matches!(error.kind(), NotFound | ReadOnlyFilesystem) => Ok(()),
-            removed => removed.and_then(|()| disk.sync_dir(&self.dir)).at("remove", &path),
+        match disk.remove(&path).if_present("remove", &path)? {
+            Some(()) => disk.sync_dir(&self.dir).at("sync", &self.dir),
+            None => Ok(()),
         }
     }
 
@@ -178,7 +177,7 @@ impl Engine {
                 continue;
             }
             if record.kind == SegmentKind::Log {
-                let new = dir.join(NEW_LOG_NAME);
+                let new = self.dir.join(NEW_LOG_NAME);
                 copy_file(disk, &source.path, 0..record.len_bytes, &new, 0)?;
                 disk.sync_dir(&dir).and_then(|()| disk.rename(&new, &path)).at("rename", &new)?;
             } else {

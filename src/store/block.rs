@@ -9,7 +9,7 @@ pub(super) const MAGIC: [u8; 4] = *b"\xc1blk";
 pub(super) const HEADER_BYTES: usize = 52;
 
 /// Nearly a whole chunk, then the longest record and its line feed.
-const MAX_PLAIN_BYTES: usize = CHUNK_BYTES + MAX_RECORD_BYTES + 1;
+pub(super) const MAX_PLAIN_BYTES: usize = CHUNK_BYTES + MAX_RECORD_BYTES + 1;
 /// For lines that are appended, since they are compressed several times on their way to a full block.
 const QUICK_LEVEL: i32 = 2;
 /// It saves 4% more.

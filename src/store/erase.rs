@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::backup::copy_tables;
+use super::backup::{NEW_LOG_NAME, copy_tables};
 use super::block::{Block, Packer, Payload, Stream};
 use super::engine::Engine;
 use super::lock::Lock;
 use super::reclaim::Thoroughness;
+use super::repair::REPLAYED_NAME;
 use super::schema::{
     BlockKey, ERASING, EVENTS, EventRecord, LOGS, LogId, ROWS, RowRecord, TRASH, Tombstone,
 };
@@ -15,6 +16,7 @@ use super::{
     Options, PackedSession, Snapshot, Store, Transaction, TrashId, aside, log_reader, logs,
 };
 use crate::Result;
+use crate::error::IoContext;
 use crate::session::{Chunk, Chunks, LogName, Session};
 
 /// Whose bytes a purge takes out of `damaged/`, where no index tells.
@@ -23,9 +25,12 @@ pub(crate) struct Purged<'p> {
     pub keys: Vec<&'p str>,
     /// The names that the logs have or had.
     pub names: Vec<&'p str>,
-    /// Whether some bytes have a text that goes, whoever's they are.
-    pub has_text: &'p dyn Fn(&[u8]) -> bool,
+    /// For a scrub: tells which bytes go, whoever's they are. The keys and names then count only
+    /// for blocks that cannot be read.
+    pub has_text: Option<HasText<'p>>,
 }
+
+type HasText<'t> = &'t dyn Fn(&[u8]) -> bool;
 
 impl Options {
     /// Its user writes segments without the maintenance lock, so no packer may run beside it.
@@ -71,6 +76,10 @@ impl Store {
     ) -> Result<()> {
         // A torn commit is set aside first, so that the next step sees it.
         self.transact(|_| Ok(()))?;
+        // A backup or a repair that was cut short leaves these.
+        for path in [NEW_LOG_NAME, REPLAYED_NAME].map(|name| self.dir().join(name)) {
+            self.engine.options.disk.remove(&path).if_present("remove", &path)?;
+        }
         // Before the commit: a call that finishes this one's work would not know what to look for.
         aside::erase(&self.snapshot()?, purged)?;
         self.transact(|txn| delete(txn).and_then(|()| ERASING.0.put(txn, ERASING.1, &())))

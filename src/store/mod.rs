@@ -145,7 +145,7 @@ impl Options {
     /// The same, with whatever is written kept in memory and off the disk.
     pub(crate) fn in_memory(&self) -> Self {
         let disk = Arc::new(disk::OverlayDisk::new(Arc::clone(&self.disk)));
-        // Nothing is packed, since no file can be deleted there.
+        // Packing would only fill the memory.
         Self { disk, tail_bytes: u64::MAX >> 8, ..self.clone() }
     }
 

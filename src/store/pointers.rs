@@ -48,7 +48,9 @@ impl Pointers {
         match (self.expected.get(&offset).copied(), bytes.first()) {
             (Some((sum, tree)), Some(&BRANCH)) => self.branch(bytes, sum, tree).is_some(),
             (Some((sum, Tree::Tables)), _) => self.leaf_of_tables(bytes, sum).is_some(),
-            _ => true,
+            // With no entries, there would be no checksum to show that they are missing.
+            (Some(_), _) => count_of(bytes).is_some(),
+            (None, _) => true,
         }
     }
 

@@ -39,6 +39,15 @@ impl Snapshot {
         Ok(rows::census(self)?.total())
     }
 
+    pub(crate) fn has_rows_written_here(&self) -> Result<bool> {
+        for row in self.row_states() {
+            if row?.1.is_written_here() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub(crate) fn log_by_id(&self, id: LogId) -> Result<Option<StoredLog>> {
         logs::by_id(self, id)
     }

@@ -110,3 +110,46 @@ fn an_update_that_is_cut_short_leaves_a_sound_backup_and_can_be_run_again() {
         count += more;
     }
 }
+
+#[test]
+fn a_purge_and_a_scrub_reach_the_other_agents_in_a_backup_and_what_an_update_left() {
+    let sandbox = Sandbox::new();
+    let said = |key, text| serde_json::json!({"type": "message", "sessionKey": key, "text": text});
+    sandbox.config(serde_json::json!({"agents": {"list": [{"id": "main"}, {"id": "work"}]}}));
+    sandbox.ingest(&[
+        said("agent:main:main", "hello"),
+        said("agent:work:hook:a", "tulip"),
+        said("agent:work:hook:b", "hunter2hunter2"),
+    ]);
+    sandbox.ok(BACKUP);
+    sandbox.write("nightly/agents/work/clawstore/log.new", "tulip");
+    let left = |text| holders(&unpacked(read_tree(&sandbox.path("nightly"))), text).len();
+    sandbox.ok(&["sessions", "purge", "agent:work:hook:a", "--store", "nightly", "--yes"]);
+    assert!(left("tulip") == 0 && left("hunter2") > 0);
+    let scrub = sandbox.command(&["sessions", "scrub", "--store", "nightly", "--yes"]);
+    crate::ingest::feed(scrub, "hunter2hunter2\n").exits(0);
+    assert_eq!(left("hunter2"), 0);
+}
+
+#[test]
+fn one_that_was_begun_before_the_migration_is_refused_once_it_would_lack_sessions() {
+    let sandbox = Sandbox::new();
+    stale_install(&sandbox);
+    sandbox.ok(BACKUP);
+    sandbox.migrate();
+    let only_here = serde_json::json!({"type": "message", "sessionKey": "hook:z", "text": "hi"});
+    sandbox.ingest(&[only_here]);
+    // OpenClaw is back.
+    sandbox.session("hook:new", "s-new", 0, &["hello"]);
+    assert!(sandbox.run(BACKUP).exits(1).stderr.contains("new or empty"));
+}
+
+#[test]
+fn a_store_of_format_1_is_not_upgraded_by_its_backup() {
+    let sandbox = crate::format::copy_of_golden(1);
+    let before = read_tree(&sandbox.path(STORE).join("segments"));
+    sandbox.ok(&["backup", "copy", "--store", STORE]);
+    for store in [STORE, "copy"] {
+        assert!(read_tree(&sandbox.path(store).join("segments")) == before);
+    }
+}

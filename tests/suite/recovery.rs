@@ -409,8 +409,24 @@ fn a_write_that_was_cut_short_is_reached_by_a_scrub_and_its_piece_by_a_purge() {
             vec!["sessions", command, "--yes"],
             Vec::from_iter((command == "purge").then_some("main")),
         ];
-        crate::ingest::feed(sandbox.command(&args.concat()), "hunter2hunter2\n".to_owned())
+        crate::ingest::feed(sandbox.command(&args.concat()), "hunter2hunter2\n")
             .exits(0);
         assert_eq!(aside(&sandbox, "hunter2hunter2"), 0, "{command}");
     }
+}
+
+#[test]
+fn a_scrub_finds_the_text_in_a_damaged_compressed_block_and_spares_other_lines_aside() {
+    let sandbox = Sandbox::new();
+    sandbox.session("hook:a", "s-rotten", 0, &[&"hunter2hunter2 ".repeat(20)]);
+    sandbox.session("main", "s-main", 0, &["innocent"]);
+    sandbox.migrate();
+    fs::remove_dir_all(sandbox.path(SESSIONS)).unwrap();
+    spoil(&sandbox, "s-rotten.jsonl");
+    sandbox.ok(&["verify", "--repair"]);
+    say(&sandbox, "the key is hunter2hunter2");
+    assert!(aside(&sandbox, "hunter2hunter2 hunter2") > 0 && aside(&sandbox, "innocent") > 0);
+    let scrub = sandbox.command(&["sessions", "scrub", "--yes"]);
+    crate::ingest::feed(scrub, "hunter2hunter2\n").exits(0);
+    assert!(aside(&sandbox, "hunter2") == 0 && aside(&sandbox, "innocent") > 0);
 }

@@ -25,7 +25,7 @@ mod trash;
 mod undo;
 mod usage;
 
-use clawstore::ops::{Intent, Target};
+use clawstore::ops::{Intent, Selection, Target};
 use clawstore::session::key;
 
 use super::args::Selector;
@@ -104,8 +104,14 @@ fn by_target(
 ) -> Outcome<Vec<(Target, Vec<String>)>> {
     let mut groups: Vec<(Target, Vec<String>)> = Vec::new();
     for name in names {
-        let mut targets =
-            context.targets(&selector.configured()?.or_agent_of(name), Intent::Change)?;
+        let mut selection = selector.configured()?.or_agent_of(name);
+        if let (Selection::Path(dir), Some((agent, _))) = (&mut selection, key::split(name)) {
+            let in_backup = super::backup::place_of_agent(dir, &key::agent_id(agent));
+            if in_backup.is_dir() {
+                *dir = in_backup;
+            }
+        }
+        let mut targets = context.targets(&selection, Intent::Change)?;
         if targets.len() > 1 {
             targets.retain(|target| {
                 key::split(name).is_some_and(|(agent, _)| key::agent_id(agent) == target.agent_id())

@@ -67,7 +67,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         results
             .iter()
             .try_for_each(|(target, purge)| print(&mut context.out, target, purge, dry_run))?;
-        context.out.line("Backups and exports keep their copies. `clawstore backup DIR` erases a purged session from a copy of the store in DIR; `clawstore sessions purge --store DIR` erases it from any backup.")?;
+        context.out.line("Backups and exports keep their copies. `clawstore sessions purge --store DIR` erases it from any backup. One that was begun after the migration also loses it at the next `clawstore backup DIR`.")?;
     }
     if is_gone || dry_run { Ok(()) } else { Err(Failure::Reported(MET_DAMAGE.into())) }
 }

@@ -3,12 +3,13 @@
 use std::io::{self, BufRead, BufReader, IsTerminal};
 
 use clawstore::ops::removal::{self, Scrub, Secrets};
-use clawstore::ops::{Intent, Target};
+use clawstore::ops::{Intent, Selection, Target};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Value, json};
 
 use super::holders;
 use crate::cli::args::Selector;
+use crate::cli::backup;
 use crate::cli::confirm::Consent;
 use crate::cli::context::Context;
 use crate::cli::failure::{Failure, MET_DAMAGE, Outcome};
@@ -42,9 +43,15 @@ pub struct Args {
 }
 
 pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
-    let targets = context.targets(&selector.everything()?, Intent::Change)?.into_iter();
-    let targets =
-        Vec::from_iter(targets.map(|target| args.gateway.apply(target, None, &args.program)));
+    let mut targets = context.targets(&selector.everything()?, Intent::Change)?;
+    // A backup has the other agents' stores inside its own.
+    let inner = targets.iter().flat_map(|target| backup::places_of_agents(target.store_dir()));
+    for dir in Vec::from_iter(inner) {
+        targets.extend(context.targets(&Selection::Path(dir), Intent::Change)?);
+    }
+    let targets = Vec::from_iter(
+        targets.into_iter().map(|target| args.gateway.apply(target, None, &args.program)),
+    );
     let texts = if args.secrets { Vec::new() } else { read_texts()? };
     let secrets = Secrets { texts: texts.into_iter().collect(), finds_credentials: args.secrets };
     let each = |work: &dyn Fn(&Target) -> clawstore::Result<Scrub>| {

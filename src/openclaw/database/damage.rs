@@ -8,7 +8,7 @@ use crate::openclaw::sqlite::Kind::{Any, Integer, Text};
 use crate::openclaw::sqlite::{Layout, Values};
 use crate::session::{Json, Row};
 
-const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+const ZSTD_MAGIC: [u8; 4] = zrip::frame::ZSTD_MAGIC.to_le_bytes();
 const SHA256_DIGITS: usize = 64;
 
 /// No row of a table with credentials is convincing as any of these.

@@ -1,6 +1,7 @@
 //! Checks a target's store, rebuilds it, and backs it up.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::error::if_sound;
 use crate::mirror::{Coverage, Mirror, TakeOver, distrust_after_repair, retrying};
@@ -76,5 +77,14 @@ pub fn backup(target: &Target, dir: &Path) -> Result<Option<Verification>> {
 fn follower_in(target: &Target, mirror: &Mirror, dir: &Path) -> Result<Option<Store>> {
     let Some(backup) = if_sound(target.options.open(dir))?.flatten() else { return Ok(None) };
     let place = FOLLOWER.get(&backup.snapshot()?, &[])?;
-    Ok((place == Some(mirror.place())).then_some(backup))
+    // A copy of a store that was once such a backup has the note too.
+    if place != Some(mirror.place()) || backup.is_backup() {
+        return Ok(None);
+    }
+    // It would never get those.
+    let has_own_rows = |store: Arc<Store>| store.snapshot()?.has_rows_written_here();
+    match target.store()?.map(has_own_rows).transpose()? {
+        Some(true) => Err(Refusal::NotOurBackup { dir: dir.to_owned() }.into()),
+        _ => Ok(Some(backup)),
+    }
 }

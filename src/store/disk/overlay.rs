@@ -1,6 +1,6 @@
 //! Keeps writes in memory, so that a store on a read-only disk can still recover and catch up.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -15,11 +15,13 @@ const PAGE_BYTES: u64 = 4096;
 pub(crate) struct OverlayDisk {
     below: Arc<dyn Disk>,
     files: Mutex<HashMap<PathBuf, OverlayFile>>,
+    /// What no longer shows through from below.
+    removed: Mutex<HashSet<PathBuf>>,
 }
 
 impl OverlayDisk {
     pub fn new(below: Arc<dyn Disk>) -> Self {
-        Self { below, files: Mutex::default() }
+        Self { below, files: Mutex::default(), removed: Mutex::default() }
     }
 }
 
@@ -29,7 +31,11 @@ impl Disk for OverlayDisk {
         if let Some(file) = files.get(path) {
             return Ok(Box::new(file.clone()));
         }
-        let below = match self.below.open(path, Access::Read) {
+        let below = match locked(&self.removed).contains(path) {
+            true => Err(io::ErrorKind::NotFound.into()),
+            false => self.below.open(path, Access::Read),
+        };
+        let below = match below {
             Ok(file) if access == Access::Read => return Ok(file),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound && access == Access::Create => {
                 None
@@ -48,15 +54,20 @@ impl Disk for OverlayDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        self.below.list(dir)
+        let (mut names, removed) = (self.below.list(dir)?, locked(&self.removed));
+        names.retain(|name| !removed.contains(&dir.join(name)));
+        Ok(names)
     }
 
     fn rename(&self, _from: &Path, _to: &Path) -> io::Result<()> {
         Err(io::ErrorKind::ReadOnlyFilesystem.into())
     }
 
-    fn remove(&self, _path: &Path) -> io::Result<()> {
-        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.open(path, Access::Read)?;
+        locked(&self.files).remove(path);
+        locked(&self.removed).insert(path.to_owned());
+        Ok(())
     }
 
     fn sync_dir(&self, _dir: &Path) -> io::Result<()> {

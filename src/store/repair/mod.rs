@@ -12,6 +12,7 @@ mod survey;
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+pub(super) use self::remains::REPLAYED_NAME;
 use self::remains::Remains;
 use self::replay::History;
 use self::survey::Survey;
@@ -88,7 +89,7 @@ impl Options {
             }
         }
         drop(remains);
-        let replayed = dir.join(remains::REPLAYED_NAME);
+        let replayed = dir.join(REPLAYED_NAME);
         disk.remove(&replayed).if_present("remove", &replayed)?;
         engine.install(rebuilt)?;
 

@@ -24,7 +24,7 @@ pub(super) struct Remains {
 }
 
 /// The database that the log is replayed into, which is gone again when the repair ends.
-pub(super) const REPLAYED_NAME: &str = "sessions.redb.replayed";
+pub(in crate::store) const REPLAYED_NAME: &str = "sessions.redb.replayed";
 
 impl Remains {
     /// The old database with the commits since its checkpoint, if that is sound. Otherwise what the

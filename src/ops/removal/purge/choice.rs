@@ -144,7 +144,7 @@ impl<'a> Erasure<'a> {
         Purged {
             keys: self.choice.keys.iter().map(String::as_str).collect(),
             names: names.filter(|name| !staying.contains(name)).map(LogName::as_str).collect(),
-            has_text: &|_| false,
+            has_text: None,
         }
     }
 

@@ -211,7 +211,7 @@ fn mask_store(store: &Store, mask: &Mask, has_database: bool) -> Result<()> {
     let purged = Purged {
         keys: rows.iter().map(|session| session.key.as_str()).collect(),
         names: logs.iter().map(|(log, _)| log.name.as_str()).collect(),
-        has_text: &|bytes| mask.is_in(bytes),
+        has_text: Some(&|bytes| mask.is_in(bytes)),
     };
     store.erase(&purged, |txn| {
         let (before, mut rewritten) = (store.snapshot()?, HashSet::new());
