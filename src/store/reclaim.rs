@@ -238,7 +238,15 @@ impl Engine {
     fn delete_unknown_segments(&self) -> Result<()> {
         self.checkpoint()?;
         let known = segment::all(&self.snapshot()?)?;
-        for id in segment::on_disk(self.options.disk.as_ref(), &self.dir)? {
+        let on_disk = segment::on_disk(self.options.disk.as_ref(), &self.dir)?;
+        if on_disk.iter().any(|id| !known.contains_key(id)) {
+            // redb shows a commit to other processes by a write that it does not sync. If that were
+            // lost, they would go back to the checkpoint before, and need the old log.
+            let (disk, path) = (&self.options.disk, &self.database_path);
+            let synced = disk.open(path, Access::Write).and_then(|file| file.sync());
+            synced.at("sync", path).inspect_err(|_| self.stop_writes())?;
+        }
+        for id in on_disk {
             match known.get(&id) {
                 None => self.delete_segment(id)?,
                 Some(record) if record.kind != SegmentKind::Log => {

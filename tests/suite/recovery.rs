@@ -409,8 +409,7 @@ fn a_write_that_was_cut_short_is_reached_by_a_scrub_and_its_piece_by_a_purge() {
             vec!["sessions", command, "--yes"],
             Vec::from_iter((command == "purge").then_some("main")),
         ];
-        crate::ingest::feed(sandbox.command(&args.concat()), "hunter2hunter2\n")
-            .exits(0);
+        crate::ingest::feed(sandbox.command(&args.concat()), "hunter2hunter2\n").exits(0);
         assert_eq!(aside(&sandbox, "hunter2hunter2"), 0, "{command}");
     }
 }
