@@ -93,12 +93,11 @@ impl Store {
         let token = uuid::Uuid::new_v4().into_bytes();
         let remember = |txn: &mut Transaction<'_>| {
             // The earlier one itself is needed until the mark has been replaced.
-            let outdated = earlier.map(|earlier| TOKENS.get(txn, &earlier)).transpose()?;
-            outdated
-                .flatten()
-                .flatten()
-                .iter()
-                .try_for_each(|outdated| TOKENS.remove(txn, outdated))?;
+            if let Some(earlier) = earlier
+                && let Some(outdated) = TOKENS.get(txn, &earlier)?.flatten()
+            {
+                TOKENS.remove(txn, &outdated)?;
+            }
             TOKENS.put(txn, &token, &earlier)
         };
         let may_write = !self.is_backup() && self.snapshot()?.has_log();
