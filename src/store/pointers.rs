@@ -5,6 +5,7 @@
 //! in a check of the whole file. The layouts here are those of its `docs/design.md`.
 //!
 //! Leaves are left to the checksums of their values, so that a bad one costs only its bad entry.
+//! Those of redb's own tables are checked here too, since a bad one would abort its next commit.
 
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
@@ -32,10 +33,9 @@ pub(super) struct Pointers {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Tree {
     /// The list of tables, whose leaves point to their roots.
-    Tables,
-    Table {
-        key_bytes: Option<u16>,
-    },
+    Tables { are_redbs: bool },
+    /// With the widths of its keys and values, if they are fixed.
+    Table { is_redbs: bool, key_bytes: Option<u16>, value_bytes: Option<u16> },
 }
 
 impl Pointers {
@@ -47,7 +47,12 @@ impl Pointers {
         }
         match (self.expected.get(&offset).copied(), bytes.first()) {
             (Some((sum, tree)), Some(&BRANCH)) => self.branch(bytes, sum, tree).is_some(),
-            (Some((sum, Tree::Tables)), _) => self.leaf_of_tables(bytes, sum).is_some(),
+            (Some((sum, Tree::Tables { are_redbs })), _) => {
+                self.leaf_of_tables(bytes, sum, are_redbs).is_some()
+            }
+            (Some((sum, Tree::Table { is_redbs: true, key_bytes, value_bytes })), _) => {
+                leaf_checksum(bytes, key_bytes, value_bytes) == Some(sum)
+            }
             // With no entries, there would be no checksum to show that they are missing.
             (Some(_), _) => count_of(bytes).is_some(),
             (None, _) => true,
@@ -82,10 +87,11 @@ impl Pointers {
         let secondary = (flags & PRIMARY_IS_UNFLUSHED != 0).then_some(1 - primary);
         for slot in secondary.into_iter().chain([primary]) {
             let slot = header.get(64 + 128 * slot..)?.first_chunk::<128>()?;
-            // The user's tables, and redb's own.
-            for (is_there, root) in [(slot[1], &slot[8..]), (slot[2], &slot[40..])] {
+            for (is_there, root, are_redbs) in
+                [(slot[1], &slot[8..], false), (slot[2], &slot[40..], true)]
+            {
                 if is_there != 0 {
-                    self.expect(root, &root[8..], Tree::Tables)?;
+                    self.expect(root, &root[8..], Tree::Tables { are_redbs })?;
                 }
             }
         }
@@ -96,7 +102,7 @@ impl Pointers {
         let keys = count_of(page)?;
         let (numbers_at, keys_at) = (8 + 16 * (keys + 1), 8 + 24 * (keys + 1));
         let end = match tree {
-            Tree::Table { key_bytes: Some(width) } => keys_at + usize::from(width) * keys,
+            Tree::Table { key_bytes: Some(width), .. } => keys_at + usize::from(width) * keys,
             _ => u32_at(page, keys_at + 4 * (keys - 1))?,
         };
         (xxh3_128(page.get(..end)?) as u64 == sum).then_some(())?;
@@ -105,17 +111,23 @@ impl Pointers {
         })
     }
 
-    fn leaf_of_tables(&mut self, page: &[u8], sum: u64) -> Option<()> {
+    fn leaf_of_tables(&mut self, page: &[u8], sum: u64, is_redbs: bool) -> Option<()> {
         let tables = count_of(page)?;
         // The ends of the names, and then those of the definitions.
         let end_of = |item: usize| u32_at(page, 4 + 4 * item);
-        (xxh3_128(page.get(..end_of(2 * tables - 1)?)?) as u64 == sum).then_some(())?;
+        (leaf_checksum(page, None, None)? == sum).then_some(())?;
         for item in tables..2 * tables {
-            let table = page.get(end_of(item - 1)?..)?.first_chunk::<47>()?;
+            let table = page.get(end_of(item - 1)?..)?.first_chunk::<52>()?;
             if table[9] != 0 {
-                let key_bytes = u32_at(table, 43).filter(|_| table[42] != 0);
-                let key_bytes = key_bytes.map(u16::try_from).transpose().ok()?;
-                self.expect(&table[10..], &table[18..], Tree::Table { key_bytes })?;
+                let width_at = |at: usize| {
+                    u32_at(table, at + 1).filter(|_| table[at] != 0).map(u16::try_from).transpose()
+                };
+                let (key_bytes, value_bytes) = (width_at(42).ok()?, width_at(47).ok()?);
+                self.expect(
+                    &table[10..],
+                    &table[18..],
+                    Tree::Table { is_redbs, key_bytes, value_bytes },
+                )?;
             }
         }
         Some(())
@@ -132,6 +144,18 @@ impl Pointers {
         self.expected.insert(page.checked_mul(self.page_bytes)?, (sum, tree));
         Some(())
     }
+}
+
+fn leaf_checksum(page: &[u8], key_bytes: Option<u16>, value_bytes: Option<u16>) -> Option<u64> {
+    let count = count_of(page)?;
+    // A list of where each key ends, and one for the values, each unless their width is fixed.
+    let last_of_list = |list: usize| u32_at(page, 4 * count * (list + 1));
+    let end = match (key_bytes.map(usize::from), value_bytes.map(usize::from)) {
+        (Some(key), Some(value)) => 4 + count * (key + value),
+        (None, Some(value)) => last_of_list(0)? + count * value,
+        (key, None) => last_of_list(usize::from(key.is_none()))?,
+    };
+    Some(xxh3_128(page.get(..end)?) as u64)
 }
 
 /// A page's number of keys, which is never 0.

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::error::if_sound;
 use crate::session::Digest;
 use crate::store::engine::Engine;
-use crate::store::schema::TableId;
+use crate::store::schema::{CHECKPOINT, TableId};
 use crate::store::table::{self, ALL, Order, Table};
 use crate::store::{Options, Snapshot, Transaction, leftovers};
 
@@ -36,16 +36,14 @@ impl Remains {
         let mut remains = Self::of_database(&old)?;
         let start = remains.view.as_ref().map(|view| view.end);
         if let Some(Some(start)) = start {
-            let mut has_all = false;
-            let replay = |txn: &mut Transaction<'_>| {
-                history.replay(txn, Some(start)).map(|whole| has_all = whole)
-            };
-            let replayed =
-                old.writable().and_then(|database| old.write_directly(&database, true, replay));
-            if let Some(view) = if_sound(replayed.and_then(|()| old.snapshot()))? {
-                remains.view = Some(view);
+            // On top of the database and not into it: redb cannot safely write among damaged pages.
+            let mut txn = Transaction::new(old.snapshot()?, None);
+            let has_all = if_sound(history.replay(&mut txn, Some(start)))?;
+            if has_all.is_some() {
+                let end = CHECKPOINT.0.get(&txn, CHECKPOINT.1)?;
+                remains.view = Some(Snapshot { tail: txn.changes, end, ..txn.before });
             }
-            remains.has_gap = !has_all;
+            remains.has_gap = has_all != Some(true);
         }
         let is_stale = start.flatten().is_some_and(|start| history.base() > Some(start.commit));
         if (remains.is_intact && !(remains.has_gap && is_stale))
