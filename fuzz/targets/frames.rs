@@ -74,6 +74,8 @@ fn check_events(events: Vec<Event>) {
                 assert!(stored().any(|record| Entry::of(record).id().as_deref() == entry_id));
             }
             Ok(_) | Err(Error::Invalid { .. } | Error::NotFound(_) | Error::TooLarge { .. }) => {}
+            // A second sender is refused until the install says whether senders share a session.
+            Err(Error::Setting { .. }) => {}
             Err(error) => panic!("{error:?}"),
         }
     }

@@ -25,7 +25,10 @@ fn format_1() -> Start {
     let segments = golden.join("segments").read_dir().unwrap().map(|entry| entry.unwrap().path());
     for path in segments.chain([golden.join("sessions.redb")]) {
         let copy = Path::new(DIR).join(path.strip_prefix(&golden).unwrap());
-        disk.open(&copy, Access::Create).unwrap().write_at(0, &std::fs::read(path).unwrap()).unwrap();
+        disk.open(&copy, Access::Create)
+            .unwrap()
+            .write_at(0, &std::fs::read(path).unwrap())
+            .unwrap();
     }
     let contents = read(&disk.copy().options().open(DIR).unwrap().unwrap()).unwrap();
     Start(disk.copy(), vec![contents])

@@ -24,7 +24,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let store = options.open(dir).unwrap().unwrap();
     let recovered = read_verified(&store);
-    let is_compressed_or_recipe = |&at: &usize| segment.get(at + 17).is_some_and(|flags| flags & 5 != 0);
+    let is_compressed_or_recipe =
+        |&at: &usize| segment.get(at + 17).is_some_and(|flags| flags & 5 != 0);
     if !starts.iter().any(is_compressed_or_recipe) {
         let logs = recovered.logs.iter().filter(|(name, _)| name.kind().has_records());
         for line in logs.flat_map(|(_, log)| log.data.split_inclusive(|&byte| byte == b'\n')) {
