@@ -29,10 +29,11 @@ pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
     map: impl Fn(&mut State, T) -> U + Sync,
     consume: impl FnOnce(&mut dyn Iterator<Item = U>) -> R,
 ) -> R {
-    use crossbeam_channel::{Sender, bounded};
+    use crossbeam_channel::{Sender, bounded, unbounded};
 
     let workers = std::thread::available_parallelism().map_or(1, usize::from);
-    let (work_sender, work) = bounded::<(T, Sender<U>)>(workers);
+    // The queue of results bounds it. A short one would leave cores idle until `items` gets a turn.
+    let (work_sender, work) = unbounded::<(T, Sender<U>)>();
     let (result_sender, results) = bounded(ahead);
     std::thread::scope(|scope| {
         scope.spawn(move || {
@@ -47,7 +48,7 @@ pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
                 }
             }
         });
-        for work in std::iter::repeat_n(work, workers) {
+        for work in std::iter::repeat_n(work.clone(), workers) {
             let map = &map;
             scope.spawn(move || {
                 let mut state = State::default();
@@ -57,6 +58,10 @@ pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
                 }
             });
         }
-        consume(&mut results.into_iter().flatten().map_while(|result| result.recv().ok()))
+        let outcome =
+            consume(&mut results.into_iter().flatten().map_while(|result| result.recv().ok()));
+        // Nobody waits for what has not been begun.
+        work.try_iter().for_each(drop);
+        outcome
     })
 }

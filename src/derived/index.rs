@@ -12,8 +12,8 @@ use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
-use super::fold::{GAP, for_each_word};
-use super::words::Words;
+use super::fold::GAP;
+use super::words::{ShortWord, Words};
 use super::{Contents, Need};
 use crate::Result;
 use crate::store::{Attaching, Attachments::Derived, LogId, Snapshot, Transaction};
@@ -32,8 +32,8 @@ const LISTS_PART_BYTES: usize = 32 << 10;
 const MAX_RUN_BYTES: usize = 24 << 20;
 /// Or when it covers this much, since a purge has all of that read again.
 const MAX_RUN_PLAIN_BYTES: u64 = 256 << 20;
-/// What a word takes in memory, besides its letters and its list.
-const WORD_BYTES: usize = 112;
+/// About what a word takes in memory, besides the numbers in its list.
+const WORD_BYTES: usize = 120;
 /// A part of more words than this is taken to rule nothing out.
 const MAX_MATCHED_WORDS: usize = 4096;
 const RUNS_AHEAD: usize = 16;
@@ -73,6 +73,19 @@ struct List {
     distances: Vec<u8>,
 }
 
+impl List {
+    /// Returns about how much more memory the list takes.
+    fn add(&mut self, number: u64) -> usize {
+        let is_new = self.distances.is_empty();
+        match number - std::mem::replace(&mut self.last, number) {
+            0 if !is_new => return 0,
+            short @ ..0x80 => self.distances.push(short as u8),
+            long => self.distances = encoded(&long, std::mem::take(&mut self.distances)),
+        }
+        if is_new { WORD_BYTES } else { 2 }
+    }
+}
+
 /// A run in the making.
 #[derive(Default)]
 pub(super) struct Builder {
@@ -80,7 +93,8 @@ pub(super) struct Builder {
     head: Head,
     /// Those that have not been written yet.
     filters: Vec<u8>,
-    lists: HashMap<Box<[u8]>, List>,
+    short_lists: HashMap<ShortWord, List>,
+    other_lists: HashMap<Box<[u8]>, List>,
     /// By the digest of their lines.
     texts: HashMap<u128, u64>,
     memory_bytes: usize,
@@ -103,7 +117,7 @@ impl Builder {
         if let Some((digest, words)) = words {
             let next = self.head.text_count;
             if *passage.text.insert(*self.texts.entry(digest).or_insert(next)) == next {
-                self.add_text(&words.distinct);
+                self.add_text(words.short, words.others);
                 self.filters =
                     encoded(&Bytes::new(&words.phrases), std::mem::take(&mut self.filters));
                 if self.head.text_count.is_multiple_of(FILTERS_PER_PART as u64) {
@@ -128,35 +142,26 @@ impl Builder {
         attaching.add(Derived, self.number << PART_BITS | place, std::mem::take(&mut self.filters))
     }
 
-    fn add_text(&mut self, words: &[u8]) {
+    fn add_text(&mut self, short: Vec<ShortWord>, others: Vec<Box<[u8]>>) {
         let number = self.head.text_count;
         self.head.text_count += 1;
-        for_each_word(words, |word| {
-            let word = &words[word];
-            let list = match self.lists.get_mut(word) {
-                Some(list) => list,
-                None => {
-                    self.memory_bytes += WORD_BYTES + word.len();
-                    self.lists.entry(word.into()).or_default()
-                }
-            };
-            match number - std::mem::replace(&mut list.last, number) {
-                0 if !list.distances.is_empty() => return,
-                short @ ..0x80 => list.distances.push(short as u8),
-                long => list.distances = encoded(&long, std::mem::take(&mut list.distances)),
-            }
-            self.memory_bytes += 2;
-        });
+        for word in short {
+            self.memory_bytes += self.short_lists.entry(word).or_default().add(number);
+        }
+        for word in others {
+            self.memory_bytes += self.other_lists.entry(word).or_default().add(number);
+        }
     }
 
     /// Writes the run, unless it is empty.
     pub fn write(mut self, attaching: &mut Attaching<'_>) -> Result<()> {
         self.write_filters(attaching)?;
-        let Self { number, mut head, lists, .. } = self;
+        let Self { number, mut head, short_lists, other_lists, .. } = self;
         if head.passages.is_empty() {
             return Ok(());
         }
-        let (mut lists, mut place) = (Vec::from_iter(lists), 0);
+        let short_lists = short_lists.into_iter().map(|(word, list)| (word.bytes(), list));
+        let (mut lists, mut place) = (Vec::from_iter(short_lists.chain(other_lists)), 0);
         lists.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut write = |part: &mut Vec<u8>| {
             place += 1;

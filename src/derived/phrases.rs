@@ -19,16 +19,15 @@ impl Edges {
     pub const OUTER_BYTES: usize = 2;
 
     pub fn of(word: &[u8]) -> Self {
-        let (start, end) = match *word {
-            [] => return Self::default(),
-            [a] => ([a, 0, 0, 0], [a, 0, 0, 0]),
-            [a, b] => ([a, b, 0, 0], [b, a, 0, 0]),
-            [a, b, c, ..] => {
-                let last = |back: usize| word[word.len() - back];
-                ([a, b, c, 0], [last(1), last(2), last(3), 0])
-            }
-        };
-        Self { start: u32::from_le_bytes(start), end: u32::from_le_bytes(end) }
+        let Some(last) = word.len().checked_sub(1) else { return Self::default() };
+        // Without a branch on the length, which would often be guessed wrong.
+        let byte = |at: usize| u32::from(word[at.min(last)]);
+        let back = |by: usize| byte(last.saturating_sub(by));
+        let mask = (1 << (8 * word.len().min(Self::BYTES))) - 1;
+        Self {
+            start: (byte(0) | byte(1) << 8 | byte(2) << 16) & mask,
+            end: (back(0) | back(1) << 8 | back(2) << 16) & mask,
+        }
     }
 
     /// Numbers and ids would fill the filter, and are rare enough for the lists of words. The
@@ -73,39 +72,34 @@ impl Phrase {
 /// Takes the words of a passage in their order.
 pub(super) struct Phrases {
     /// A bit for each hash.
-    seen: Vec<u64>,
-    distinct: Vec<Phrase>,
+    seen: Box<[u64; (1 << HASH_BITS) / 64]>,
     before: [Edges; 2],
 }
 
 impl Phrases {
     pub fn new() -> Self {
-        Self {
-            seen: vec![0; (1 << HASH_BITS) / 64],
-            distinct: Vec::new(),
-            before: Default::default(),
-        }
+        Self { seen: Box::new([0; _]), before: Default::default() }
     }
 
-    pub fn add(&mut self, word: &[u8]) {
-        let ([first, second], third) = (self.before, Edges::of(word));
+    pub fn add(&mut self, third: Edges) {
+        let [first, second] = self.before;
         for phrase in [Phrase::of_two(second, third), Phrase::of_three(first, second, third)] {
+            // Without a branch, which would often be guessed wrong.
             let Phrase(hash) = phrase.unwrap_or(Phrase(0));
-            let (bits, bit) =
-                (&mut self.seen[hash as usize / 64], u64::from(phrase.is_some()) << (hash % 64));
-            // Without a branch, which would be guessed wrong for every other word.
-            self.distinct.push(Phrase(hash));
-            self.distinct.truncate(self.distinct.len() - usize::from(bit & !*bits == 0));
-            *bits |= bit;
+            self.seen[hash as usize / 64] |= u64::from(phrase.is_some()) << (hash % 64);
         }
         self.before = [second, third];
     }
 
     pub fn into_filter(self) -> Vec<u8> {
-        let mut filter = vec![0; (self.distinct.len() * BITS_PER_PHRASE).div_ceil(8)];
-        for phrase in self.distinct {
-            let (byte, bit) = phrase.place_among(filter.len());
-            filter[byte] |= bit;
+        let count: u32 = self.seen.iter().map(|bits| bits.count_ones()).sum();
+        let mut filter = vec![0; (count as usize * BITS_PER_PHRASE).div_ceil(8)];
+        for (first, mut bits) in (0..).step_by(64).zip(self.seen.iter().copied()) {
+            while bits != 0 {
+                let (byte, bit) = Phrase(first + bits.trailing_zeros()).place_among(filter.len());
+                filter[byte] |= bit;
+                bits &= bits - 1;
+            }
         }
         filter
     }

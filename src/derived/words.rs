@@ -2,49 +2,75 @@
 
 use foldhash::HashSet;
 
-use super::fold::{GAP, for_each_word};
-use super::phrases::Phrases;
+use super::fold::for_each_word;
+use super::phrases::{Edges, Phrases};
 
 /// Words this long are ids or encoded data.
 const LONG_WORD_BYTES: usize = 20;
 /// A passage with more of those than this would fill the index, and is always read instead.
 const MAX_LONG_WORDS_BYTES: usize = 16 << 10;
 /// So is one with more words of any length than this.
-const MAX_WORDS_BYTES: usize = 3 << 19;
+const MAX_WORDS: usize = 3 << 16;
 const SLOT_BITS: u32 = 12;
 
+/// A word of up to 16 bytes as a number, which is much faster to hash and to compare.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct ShortWord(u128);
+
+impl ShortWord {
+    /// The word is the first `len` of `bytes`.
+    fn of(bytes: &[u8], len: usize) -> Option<Self> {
+        let unused_bits = 8 * size_of::<u128>().checked_sub(len)?;
+        let window = bytes.first_chunk().copied().unwrap_or_else(|| {
+            std::array::from_fn(|at| bytes.get(at).copied().unwrap_or_default())
+        });
+        Some(Self(u128::from_le_bytes(window) << unused_bits))
+    }
+
+    fn slot(self) -> usize {
+        let mixed = ((self.0 >> 64) as u64 ^ self.0 as u64).swap_bytes();
+        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize
+    }
+
+    pub fn bytes(self) -> Box<[u8]> {
+        // No word has a zero byte.
+        self.0.to_le_bytes()[self.0.trailing_zeros() as usize / 8..].into()
+    }
+}
+
 pub(super) struct Words {
-    /// With few repeats, each with a [`GAP`] after it.
-    pub distinct: Vec<u8>,
+    /// With few repeats.
+    pub short: Vec<ShortWord>,
+    pub others: Vec<Box<[u8]>>,
     pub phrases: Vec<u8>,
 }
 
 impl Words {
     /// `None` if they are too many.
     pub fn of(folded: &[u8]) -> Option<Self> {
-        // A short word is its own key in a table that forgets, which is several times faster than a set.
-        let (mut recent, mut seen) = (vec![0_u128; 1 << SLOT_BITS], HashSet::default());
-        let (mut distinct, mut long_bytes) = (Vec::new(), 0);
+        // A table that forgets is several times faster than a set.
+        let mut recent = Box::new([ShortWord::default(); 1 << SLOT_BITS]);
+        let (mut short, mut others) = (Vec::new(), HashSet::default());
         let mut phrases = Phrases::new();
         for_each_word(folded, |place| {
             let word = &folded[place.clone()];
-            phrases.add(word);
-            let is_new = match folded[place.start..].first_chunk().filter(|_| word.len() <= 16) {
-                Some(bytes) => {
-                    let key = u128::from_le_bytes(*bytes) << (8 * (16 - word.len()));
-                    let mixed = ((key >> 64) as u64 ^ key as u64).swap_bytes();
-                    let slot = mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS);
-                    std::mem::replace(&mut recent[slot as usize], key) != key
+            phrases.add(Edges::of(word));
+            match ShortWord::of(&folded[place.start..], word.len()) {
+                Some(word) => {
+                    let is_known = std::mem::replace(&mut recent[word.slot()], word) == word;
+                    // Without a branch, which would often be guessed wrong.
+                    short.push(word);
+                    short.truncate((short.len() - usize::from(is_known)).min(MAX_WORDS + 1));
                 }
-                None => seen.insert(word),
-            };
-            if is_new {
-                long_bytes += if word.len() >= LONG_WORD_BYTES { word.len() } else { 0 };
-                distinct.extend_from_slice(word);
-                distinct.push(GAP);
+                None => _ = others.insert(word),
             }
         });
-        (long_bytes <= MAX_LONG_WORDS_BYTES && distinct.len() < MAX_WORDS_BYTES)
-            .then(|| Self { distinct, phrases: phrases.into_filter() })
+        let lengths = others.iter().map(|word| word.len());
+        let long_bytes: usize = lengths.filter(|&len| len >= LONG_WORD_BYTES).sum();
+        (long_bytes <= MAX_LONG_WORDS_BYTES && short.len() + others.len() <= MAX_WORDS).then(|| Self {
+            short,
+            others: others.into_iter().map(Box::from).collect(),
+            phrases: phrases.into_filter(),
+        })
     }
 }

@@ -11,7 +11,7 @@ use crate::sync::map_in_order;
 use crate::{Error, Result};
 
 /// Enough to keep the cores busy during a commit.
-const UNITS_AHEAD: usize = 384;
+const UNITS_AHEAD: usize = 256;
 const UNIT_BYTES: usize = 64 << 10;
 /// A commit costs two syncs. A kill loses at most this much work.
 const BATCH_BYTES: usize = 8 << 20;
