@@ -103,11 +103,11 @@ pub fn fill_tail(install: &Install) {
 }
 
 fn many_sessions(bench: &Bench) {
-    bench.linear("Piped resets of one key", 1000, |count| {
+    bench.linear("Piped resets of one key", 4000, |count| {
         let reset = format!("{}\n", json!({"type": "reset", "sessionKey": "main"}));
         piped_ms(&bench.empty(), &vec![reset; count])
     });
-    bench.linear("Piped new sessions under `enforce` with `preserveRecent`", 1000, |count| {
+    bench.linear("Piped new sessions under `enforce` with `preserveRecent`", 4000, |count| {
         let install = bench.empty();
         install.configure(json!({"session": {"maintenance": {"mode": "enforce", "preserveRecent": "7d"}}}));
         let event = |number| json!({"type": "message", "sessionKey": format!("hook:{number}"), "text": "Hi"});

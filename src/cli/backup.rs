@@ -1,9 +1,9 @@
 //! `clawstore backup`
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
-use clawstore::Refusal;
 use clawstore::ops::{Intent, Selection, Target, admin};
+use clawstore::{Error, Refusal};
 
 use super::args::Selector;
 use super::context::Context;
@@ -45,12 +45,12 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
         false => place_of_agent(&args.dir, target.agent_id()),
     };
     if has_files(&args.dir) && !targets.iter().any(|target| has_files(&place(target))) {
-        return Err(clawstore::Error::from(Refusal::NotOurBackup { dir: args.dir.clone() }).into());
+        return Err(Error::from(Refusal::NotOurBackup { dir: args.dir.clone() }).into());
     }
 
     let copy = |target: &Target| {
         let (path, agent_id) = (place(target), target.agent_id().to_owned());
-        let found = admin::backup(target, &path)?;
+        let found = admin::backup(target, &path).map_err(|error| blame(error, target, &path))?;
         target.release();
         Ok(Checked { agent_id, path, found, repair: None })
     };
@@ -63,6 +63,21 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
         return Err(Failure::refused("there are no sessions to back up", hint));
     }
     verify::report(context, &copies)
+}
+
+/// The usual advice about damage is for the store, which is of no help if the backup has it.
+fn blame(error: Error, target: &Target, backup: &Path) -> Failure {
+    let is_in =
+        |path: &Path, dir: &Path| path::absolute(dir).is_ok_and(|dir| path.starts_with(dir));
+    match &error {
+        Error::Damaged { path, .. } if is_in(path, backup) && !is_in(path, target.store_dir()) => {
+            Failure::refused(
+                error.with_causes(),
+                "the damage is in the backup; back up into a new directory",
+            )
+        }
+        _ => error.into(),
+    }
 }
 
 /// Where the backup in `dir` has an agent that is not at its top.

@@ -165,6 +165,12 @@ impl Ledger {
         }
     }
 
+    pub fn add_all_of(&mut self, other: &Self) {
+        for call in &other.calls {
+            self.add(call.clone().renamed(|name| other.names[name as usize].clone()));
+        }
+    }
+
     /// Adds the calls of each log from the line given on. `unread` is told of what cannot be read.
     pub fn read(
         &mut self,

@@ -67,10 +67,12 @@ impl Words {
         });
         let lengths = others.iter().map(|word| word.len());
         let long_bytes: usize = lengths.filter(|&len| len >= LONG_WORD_BYTES).sum();
-        (long_bytes <= MAX_LONG_WORDS_BYTES && short.len() + others.len() <= MAX_WORDS).then(|| Self {
-            short,
-            others: others.into_iter().map(Box::from).collect(),
-            phrases: phrases.into_filter(),
+        (long_bytes <= MAX_LONG_WORDS_BYTES && short.len() + others.len() <= MAX_WORDS).then(|| {
+            Self {
+                short,
+                others: others.into_iter().map(Box::from).collect(),
+                phrases: phrases.into_filter(),
+            }
         })
     }
 }

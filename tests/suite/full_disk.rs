@@ -5,6 +5,7 @@ use std::path::Path;
 
 use clawstore::Result;
 use clawstore::ops::admin::verify;
+use clawstore::ops::read::Spending;
 use clawstore::ops::removal::purge;
 use clawstore::ops::{CleanupOptions, Scope, Target};
 use clawstore::session::Findings;
@@ -128,16 +129,18 @@ fn a_purge_frees_space_in_a_store_and_leaves_a_reserve_for_the_next() {
     assert!(groups(&stage) == kept);
 }
 
+fn add_calls(sandbox: &Sandbox, session: usize, count: usize) {
+    let usage = json!({"role": "assistant", "content": "", "model": "m", "usage": {"input": 1}});
+    let ids = (0..count).map(|number| format!("c{session}-{number}"));
+    let calls = ids.map(|id| json!({"type": "message", "id": id, "message": usage}));
+    let lines = String::from_iter(calls.map(|call| format!("{call}\n")));
+    sandbox.append(&format!("s{session:02}.jsonl"), lines);
+}
+
 fn install_with_a_large_ledger() -> Sandbox {
     let sandbox = install(40);
-    let usage = json!({"role": "assistant", "content": "", "model": "m", "usage": {"input": 1}});
     // Every page of the ledger has a call of a session that goes.
-    for session in 0..40 {
-        let ids = (0..1 + session % 2 * 2_000).map(|number| format!("c{session}-{number}"));
-        let calls = ids.map(|id| json!({"type": "message", "id": id, "message": usage}));
-        let lines = String::from_iter(calls.map(|call| format!("{call}\n")));
-        sandbox.append(&format!("s{session:02}.jsonl"), lines);
-    }
+    (0..40).for_each(|session| add_calls(&sandbox, session, 1 + session % 2 * 2_000));
     sandbox
 }
 
@@ -167,6 +170,7 @@ fn cleanup_and_purge_free_space_in_legacy_files_that_have_no_store() {
     ];
     for change in changes {
         let sandbox = install(40);
+        (0..40).for_each(|session| add_calls(&sandbox, session, 1));
         let stage = Stage::new(&sandbox);
         let (before, kept) = (used_bytes(&stage), groups(&stage));
         stage.disk.set_free_bytes(0);
@@ -175,6 +179,7 @@ fn cleanup_and_purge_free_space_in_legacy_files_that_have_no_store() {
         assert!(groups(&stage) == kept);
         let listed = target(&stage).read(Scope::Rows, |view| view.list(&Default::default()));
         assert_eq!(listed.unwrap().total_count, 20);
+        assert_eq!(Spending::default().add_up(&[target(&stage)]).unwrap().total.calls, 40);
     }
 }
 

@@ -9,38 +9,54 @@ use crate::policy::{Fate, Item, Step};
 use crate::session::Log;
 use crate::store::is_unwritable;
 
-pub(super) fn keep(target: &Target, steps: &[Step]) -> Result<()> {
-    let erased =
-        Vec::from_iter(steps.iter().filter(|step| step.fate == Fate::Erase).map(|step| &step.item));
-    if erased.is_empty() {
-        return Ok(());
-    }
-    let outcome = target.read(Scope::Everything, |view| {
+/// Calls that the store's ledger may lack. On a full disk they wait here until erasing has made room.
+#[derive(Default)]
+pub(super) struct Costs(pub Ledger);
+
+impl Costs {
+    /// Adds the calls in what `steps` erase.
+    pub fn read(&mut self, target: &Target, steps: &[Step]) -> Result<()> {
         let (mut keys, mut entries, mut names) = (HashSet::new(), HashSet::new(), HashSet::new());
-        for item in &erased {
-            match item {
+        for step in steps.iter().filter(|step| step.fate == Fate::Erase) {
+            match &step.item {
                 Item::Session { key, .. } => _ = keys.insert(key),
                 Item::Log(log) => _ = names.insert(log.name.clone()),
                 Item::TrashEntry { id, .. } => _ = entries.insert(*id),
                 Item::Sidecars { .. } | Item::Leftover { .. } => {}
             }
         }
-        let trash = view.trash()?.into_iter().filter(|entry| entries.contains(&entry.id.0));
-        names.extend(trash.flat_map(|entry| entry.logs).map(|(_, log)| log.name));
-        let goes = |log: &Log| {
-            names.contains(&log.name) || log.key.as_ref().is_some_and(|key| keys.contains(key))
-        };
-        let mut logs = view.backing.unread()?;
-        logs.retain(|(log, _)| log.kind().is_conversation() && goes(log));
-        if logs.is_empty() {
+        if keys.is_empty() && entries.is_empty() && names.is_empty() {
             return Ok(());
         }
-        let store = target.create_store()?;
-        let _maintenance = store.lock_maintenance()?;
-        let mut ledger = Ledger::of(&store.snapshot()?)?;
-        ledger.read(&**view, logs, &|_, _| Ok(()))?;
-        ledger.save(&store)
-    });
-    // On a full disk, making room comes first.
+        unless_unwritable(target.read(Scope::Everything, |view| {
+            let trash = view.trash()?.into_iter().filter(|entry| entries.contains(&entry.id.0));
+            names.extend(trash.flat_map(|entry| entry.logs).map(|(_, log)| log.name));
+            let goes = |log: &Log| {
+                names.contains(&log.name) || log.key.as_ref().is_some_and(|key| keys.contains(key))
+            };
+            let mut logs = view.backing.unread()?;
+            logs.retain(|(log, _)| goes(log));
+            self.0.read(&**view, logs, &|_, _| Ok(()))
+        }))
+    }
+
+    /// Keeps the calls for another try if there is no room.
+    pub fn save_if_room(&mut self, target: &Target) -> Result<()> {
+        if self.0.calls.is_empty() {
+            return Ok(());
+        }
+        let save = || {
+            let store = target.create_store()?;
+            let _maintenance = store.lock_maintenance()?;
+            let mut ledger = Ledger::of(&store.snapshot()?)?;
+            ledger.add_all_of(&self.0);
+            ledger.save(&store)
+        };
+        unless_unwritable(save().map(|()| *self = Self::default()))
+    }
+}
+
+/// On a full disk, making room comes first.
+fn unless_unwritable(outcome: Result<()>) -> Result<()> {
     outcome.or_else(|error| if is_unwritable(&error) { Ok(()) } else { Err(error) })
 }

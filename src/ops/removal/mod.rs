@@ -18,6 +18,7 @@ mod trash;
 pub(crate) mod venue;
 
 pub(crate) use self::cap::keep_under_cap;
+use self::costs::Costs;
 pub use self::plan::{plan_archive, plan_delete, plan_for, retention};
 pub use self::purge::{Holder, Purge, plan_purge, purge};
 pub use self::report::{Cleanup, Kept, OverLimit};
@@ -42,14 +43,16 @@ pub fn place_of(target: &Target, plan: &Cleanup) -> Result<Place> {
 pub(super) fn apply(target: &Target, plan: &Cleanup, run: &Removal) -> Result<Cleanup> {
     let mut done = Cleanup { removed: Vec::new(), ..plan.clone() };
     let has_work = !plan.removed.is_empty();
+    let mut costs = Costs::default();
     let mut attempt = |is_full: bool| {
         let mut venue = venue::choose(target)?;
         venue.check_can_remove(&plan.removed)?;
+        costs.read(target, &plan.removed)?;
         if is_full {
             venue.make_room(&plan.removed, &plan.rules.retention)?;
         }
         done.place = Some(venue.place());
-        costs::keep(target, &plan.removed)?;
+        costs.save_if_room(target)?;
         done.kept.clone_from(&plan.kept);
         // An earlier attempt may have done some of it.
         let earlier = done.removed.len();
@@ -74,6 +77,7 @@ pub(super) fn apply(target: &Target, plan: &Cleanup, run: &Removal) -> Result<Cl
         outcome => outcome,
     };
     done.keep_order_of(plan);
+    let outcome = outcome.and(costs.save_if_room(target));
     let Some(store) = target.store()? else { return outcome.map(|()| done) };
     let noted = runs::note_removal(target, &store, &done, run);
     if outcome.is_err() && done.can_be_undone() {
@@ -92,6 +96,7 @@ pub(super) fn apply(target: &Target, plan: &Cleanup, run: &Removal) -> Result<Cl
             target.findings.add(Severity::Warning, "reclaim_failed", store.dir(), message);
             0
         });
+        costs.save_if_room(target)?;
     }
     Ok(done)
 }

@@ -11,6 +11,7 @@ use self::choice::{Choice, Erasure};
 pub use self::holders::Holder;
 pub(super) use self::holders::{agent_files, file_has};
 use self::traces::Traces;
+use super::costs::Costs;
 use super::venue::{self, Folder, Presence, RowChange};
 use crate::derived::{self, Ledger};
 use crate::mirror::retrying;
@@ -73,7 +74,7 @@ fn run(target: &Target, names: &[String], erases: bool) -> Result<Purge> {
     let (shared, alone);
     let store: Option<&Store> = if erases {
         alone = match target.create_store().map(drop) {
-            // A new store would only remember what the calls cost.
+            // A new store would only remember what the calls cost, which can wait.
             Err(full) if full.is_disk_full() && files_are_free => None,
             created => Some(created.and_then(|()| target.store_alone())?),
         };
@@ -126,18 +127,13 @@ fn erase(
         let source = source.filter(|_| erasure.edits_files);
         source.map_or(Ok(()), |source| erase_files(target, source, erasure))
     };
-    let Some((store, snapshot)) = store else { return erase_files() };
+    let ledger = ledger_after(erasure, store.as_ref().map(|(_, snapshot)| snapshot), source)?;
+    let Some((store, snapshot)) = store else {
+        let erased = erase_files();
+        return erased.and(Costs(ledger).save_if_room(target));
+    };
 
     let mut tombstones = tombstones::of(erasure, &snapshot, source)?;
-    // What the calls cost stays known, and whose they were does not.
-    let mut ledger = Ledger::of(&snapshot)?;
-    let stored = erasure.stored.iter().map(|log| (log.clone().into(), 0));
-    ledger.read(&snapshot, stored.collect(), &|_, _| Ok(()))?;
-    if let Some(source) = source {
-        let logs = erasure.in_source.iter().map(|found| (found.log.clone(), 0));
-        ledger.read(source, logs.collect(), &|_, _| Ok(()))?;
-    }
-    ledger.forget_keys(|key| erasure.choice.keys.contains(key));
     drop(snapshot);
     let save_if_room = || match ledger.save(store) {
         Err(full) if full.is_disk_full() => Ok(false),
@@ -151,6 +147,25 @@ fn erase(
         ledger.save(store)?;
     }
     erase_in_store(store, erasure, &tombstones)
+}
+
+/// What the erased calls cost stays known, and whose they were does not.
+fn ledger_after(
+    erasure: &Erasure<'_>,
+    store: Option<&Snapshot>,
+    source: Option<&Source>,
+) -> Result<Ledger> {
+    let mut ledger = store.map(Ledger::of).transpose()?.unwrap_or_default();
+    if let Some(store) = store {
+        let logs = erasure.stored.iter().map(|log| (log.clone().into(), 0));
+        ledger.read(store, logs.collect(), &|_, _| Ok(()))?;
+    }
+    if let Some(source) = source {
+        let logs = erasure.in_source.iter().map(|found| (found.log.clone(), 0));
+        ledger.read(source, logs.collect(), &|_, _| Ok(()))?;
+    }
+    ledger.forget_keys(|key| erasure.choice.keys.contains(key));
+    Ok(ledger)
 }
 
 /// Makes room on a full disk. The sessions keep their names, by which another purge can finish.
