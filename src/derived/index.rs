@@ -1,39 +1,29 @@
 //! The word index: for each word, the passages that have it.
 //!
 //! It is a few runs, each written once and made of attachments: a [`Head`], then the words in their
-//! order, a list of passages for each word, and a filter of phrases for each passage. A part of a word is found by scanning the
-//! words, which are a fiftieth of the text. Runs are never merged: small ones are dropped, and their
-//! lines read again.
+//! order, a list of passages for each word, and a filter of phrases for each passage. A part of a
+//! word is found by scanning the words, which are a fiftieth of the text. Runs are never merged:
+//! small ones are dropped, and their lines read again.
 
 use std::ops::Range;
 
 use foldhash::HashMap;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
-use serde_bytes::Bytes;
 
 use super::fold::GAP;
-use super::words::{ShortWord, Words};
 use super::{Contents, Need};
 use crate::Result;
-use crate::store::{Attaching, Attachments::Derived, LogId, Snapshot, Transaction};
+use crate::store::{Attachments::Derived, LogId, Snapshot, Transaction};
 use crate::sync::map_in_order;
 
 /// Changes with what is searched and how it is folded. A run of other rules rules nothing out.
-const RULES: u32 = 1;
+pub(super) const RULES: u32 = 1;
 /// An attachment's number is its run's, and then this many bits for its place in the run.
-const PART_BITS: u32 = 20;
+pub(super) const PART_BITS: u32 = 20;
 /// The place of the first part with filters, and how many texts each part is for.
-const FILTERS_PLACE: u64 = 1 << (PART_BITS - 1);
-const FILTERS_PER_PART: usize = 128;
-const WORDS_PART_BYTES: usize = 192 << 10;
-const LISTS_PART_BYTES: usize = 32 << 10;
-/// A run ends when building it takes about this much memory.
-const MAX_RUN_BYTES: usize = 24 << 20;
-/// Or when it covers this much, since a purge has all of that read again.
-const MAX_RUN_PLAIN_BYTES: u64 = 256 << 20;
-/// About what a word takes in memory, besides the numbers in its list.
-const WORD_BYTES: usize = 120;
+pub(super) const FILTERS_PLACE: u64 = 1 << (PART_BITS - 1);
+pub(super) const FILTERS_PER_PART: usize = 128;
 /// A part of more words than this is taken to rule nothing out.
 const MAX_MATCHED_WORDS: usize = 4096;
 const RUNS_AHEAD: usize = 16;
@@ -51,144 +41,19 @@ pub(crate) struct Passage {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Head {
-    rules: u32,
-    plain_bytes: u64,
-    text_count: u64,
-    words_parts: u64,
+pub(super) struct Head {
+    pub rules: u32,
+    pub plain_bytes: u64,
+    pub text_count: u64,
+    pub words_parts: u64,
     /// For each part with lists: how many words come before its first.
-    lists_parts: Vec<u64>,
-    passages: Vec<Passage>,
+    pub lists_parts: Vec<u64>,
+    pub passages: Vec<Passage>,
 }
 
 pub(super) struct Run {
     number: u64,
     head: Head,
-}
-
-/// Ascending numbers, each as its distance from the one before.
-#[derive(Default)]
-struct List {
-    last: u64,
-    distances: Vec<u8>,
-}
-
-impl List {
-    /// Returns about how much more memory the list takes.
-    fn add(&mut self, number: u64) -> usize {
-        let is_new = self.distances.is_empty();
-        match number - std::mem::replace(&mut self.last, number) {
-            0 if !is_new => return 0,
-            short @ ..0x80 => self.distances.push(short as u8),
-            long => self.distances = encoded(&long, std::mem::take(&mut self.distances)),
-        }
-        if is_new { WORD_BYTES } else { 2 }
-    }
-}
-
-/// A run in the making.
-#[derive(Default)]
-pub(super) struct Builder {
-    number: u64,
-    head: Head,
-    /// Those that have not been written yet.
-    filters: Vec<u8>,
-    short_lists: HashMap<ShortWord, List>,
-    other_lists: HashMap<Box<[u8]>, List>,
-    /// By the digest of their lines.
-    texts: HashMap<u128, u64>,
-    memory_bytes: usize,
-}
-
-impl Builder {
-    pub fn new(number: u64) -> Self {
-        Self { number, ..Self::default() }
-    }
-
-    /// `words` come with a `digest` of the lines. Copies share one entry in each list. A run that is
-    /// full is written, and the next begun.
-    pub fn add(
-        &mut self,
-        mut passage: Passage,
-        words: Option<(u128, Words)>,
-        plain_bytes: u64,
-        attaching: &mut Attaching<'_>,
-    ) -> Result<()> {
-        if let Some((digest, words)) = words {
-            let next = self.head.text_count;
-            if *passage.text.insert(*self.texts.entry(digest).or_insert(next)) == next {
-                self.add_text(words.short, words.others);
-                self.filters =
-                    encoded(&Bytes::new(&words.phrases), std::mem::take(&mut self.filters));
-                if self.head.text_count.is_multiple_of(FILTERS_PER_PART as u64) {
-                    self.write_filters(attaching)?;
-                }
-            }
-        }
-        self.head.passages.push(passage);
-        self.head.plain_bytes += plain_bytes;
-        self.memory_bytes += 2 * size_of::<Passage>();
-        if self.memory_bytes < MAX_RUN_BYTES && self.head.plain_bytes < MAX_RUN_PLAIN_BYTES {
-            return Ok(());
-        }
-        std::mem::replace(self, Self::new(self.number + 1)).write(attaching)
-    }
-
-    fn write_filters(&mut self, attaching: &mut Attaching<'_>) -> Result<()> {
-        if self.filters.is_empty() {
-            return Ok(());
-        }
-        let place = FILTERS_PLACE + (self.head.text_count - 1) / FILTERS_PER_PART as u64;
-        attaching.add(Derived, self.number << PART_BITS | place, std::mem::take(&mut self.filters))
-    }
-
-    fn add_text(&mut self, short: Vec<ShortWord>, others: Vec<Box<[u8]>>) {
-        let number = self.head.text_count;
-        self.head.text_count += 1;
-        for word in short {
-            self.memory_bytes += self.short_lists.entry(word).or_default().add(number);
-        }
-        for word in others {
-            self.memory_bytes += self.other_lists.entry(word).or_default().add(number);
-        }
-    }
-
-    /// Writes the run, unless it is empty.
-    pub fn write(mut self, attaching: &mut Attaching<'_>) -> Result<()> {
-        self.write_filters(attaching)?;
-        let Self { number, mut head, short_lists, other_lists, .. } = self;
-        if head.passages.is_empty() {
-            return Ok(());
-        }
-        let short_lists = short_lists.into_iter().map(|(word, list)| (word.bytes(), list));
-        let (mut lists, mut place) = (Vec::from_iter(short_lists.chain(other_lists)), 0);
-        lists.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let mut write = |part: &mut Vec<u8>| {
-            place += 1;
-            attaching.add(Derived, number << PART_BITS | place, std::mem::take(part))
-        };
-        let mut part = Vec::new();
-        for (count, (word, _)) in (1..).zip(&lists) {
-            part.extend([&[GAP], &word[..]].into_iter().flatten());
-            if part.len() >= WORDS_PART_BYTES || count == lists.len() {
-                part.push(GAP);
-                head.words_parts += 1;
-                write(&mut part)?;
-            }
-        }
-        for (count, (_, list)) in (1..).zip(&lists) {
-            head.lists_parts.extend(part.is_empty().then_some(count as u64 - 1));
-            part = encoded(&Bytes::new(&list.distances), part);
-            if part.len() >= LISTS_PART_BYTES || count == lists.len() {
-                write(&mut part)?;
-            }
-        }
-        attaching.add(
-            Derived,
-            number << PART_BITS,
-            encoded(&Head { rules: RULES, ..head }, Vec::new()),
-        )
-    }
 }
 
 pub(super) fn encoded(value: &impl Serialize, after: Vec<u8>) -> Vec<u8> {
@@ -222,7 +87,7 @@ pub(crate) fn candidates(snapshot: &Snapshot, need: &Need) -> Result<Vec<Passage
         }
     }
     let look_up = |(): &mut (), run: Run| {
-        let texts = (run.head.rules == RULES).then(|| run.texts_that_meet(snapshot, need));
+        let texts = (!run.is_of_other_rules()).then(|| run.texts_that_meet(snapshot, need));
         Ok((texts.transpose()?.flatten(), run))
     };
     let runs: Result<Vec<_>> = map_in_order(
@@ -277,10 +142,52 @@ impl Run {
         self.head.plain_bytes
     }
 
+    pub fn head(&self) -> &Head {
+        &self.head
+    }
+
+    /// Visits the filter of each text, in the order of their numbers.
+    pub fn for_each_filter(
+        &self,
+        snapshot: &Snapshot,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        for part in 0..self.head.text_count.div_ceil(FILTERS_PER_PART as u64) {
+            each(&self.part(snapshot, FILTERS_PLACE + part)?).try_for_each(&mut visit)?;
+        }
+        Ok(())
+    }
+
+    /// Visits each word, with the numbers of the texts that have it.
+    pub fn for_each_list(
+        &self,
+        snapshot: &Snapshot,
+        mut visit: impl FnMut(&[u8], &mut dyn Iterator<Item = usize>),
+    ) -> Result<()> {
+        let mut words = Vec::new();
+        for place in 1..=self.head.words_parts {
+            words.extend(self.part(snapshot, place)?);
+        }
+        let mut words = words.split(|&byte| byte == GAP).filter(|word| !word.is_empty());
+        for place in 1..=self.head.lists_parts.len() as u64 {
+            let part = self.part(snapshot, self.head.words_parts + place)?;
+            each(&part).zip(&mut words).for_each(|(list, word)| visit(word, &mut texts_in(list)));
+        }
+        Ok(())
+    }
+
+    fn part(&self, snapshot: &Snapshot, place: u64) -> Result<Vec<u8>> {
+        Derived.read(snapshot, self.number << PART_BITS | place)
+    }
+
+    pub fn is_of_other_rules(&self) -> bool {
+        self.head.rules != RULES
+    }
+
     /// Whether it is of other rules, or most of what it lists has been deleted.
     pub fn is_outdated(&self, is_live: impl Fn(LogId) -> bool) -> bool {
         let live = self.head.passages.iter().filter(|passage| is_live(passage.log)).count();
-        self.head.rules != RULES || 2 * live < self.head.passages.len()
+        self.is_of_other_rules() || 2 * live < self.head.passages.len()
     }
 
     /// Its lines become unread.
@@ -296,7 +203,7 @@ impl Run {
         need.each_word(&mut |word| _ = matched.insert(word, Vec::new()));
         let mut before = 0;
         for place in 1..=if matched.is_empty() { 0 } else { self.head.words_parts } {
-            let words = Derived.read(snapshot, self.number << PART_BITS | place)?;
+            let words = self.part(snapshot, place)?;
             for (wanted, numbers) in &mut matched {
                 find_words(&words, wanted, before, numbers);
             }
@@ -365,18 +272,13 @@ impl Run {
         let part_of = |word: &u64| starts.partition_point(|start| start <= word);
         for words in words.chunk_by(|a, b| part_of(a) == part_of(b)) {
             let place = part_of(&words[0]);
-            let part = Derived.read(
-                snapshot,
-                self.number << PART_BITS | (self.head.words_parts + place as u64),
-            )?;
+            let part = self.part(snapshot, self.head.words_parts + place as u64)?;
             let first = place.checked_sub(1).map_or(0, |place| starts[place]);
             let lists = (first..)
                 .zip(each::<&[u8]>(&part))
                 .filter(|(word, _)| words.binary_search(word).is_ok());
             for (_, list) in lists.take(words.len()) {
-                let mut text = 0_usize;
-                for distance in each::<usize>(list) {
-                    text = text.saturating_add(distance);
+                for text in texts_in(list) {
                     texts.get_mut(text).into_iter().for_each(|flag| *flag = true);
                 }
             }
@@ -393,6 +295,14 @@ fn each<'b, T: Deserialize<'b>>(mut bytes: &'b [u8]) -> impl Iterator<Item = T> 
     })
 }
 
+/// A list has each number as its distance from the one before.
+fn texts_in(list: &[u8]) -> impl Iterator<Item = usize> {
+    each(list).scan(0_usize, |text, distance| {
+        *text = text.saturating_add(distance);
+        Some(*text)
+    })
+}
+
 /// Adds the numbers of those of `words` that have `wanted`. The first of them is `first`.
 fn find_words(words: &[u8], wanted: &[u8], first: u64, numbers: &mut Vec<u64>) {
     let (finder, mut from, mut number) = (memmem::Finder::new(wanted), 0, first);
@@ -405,21 +315,4 @@ fn find_words(words: &[u8], wanted: &[u8], first: u64, numbers: &mut Vec<u64>) {
         numbers.push(number - 1);
         from = end;
     }
-}
-
-/// Removes the runs that list words of a log that `txn` has deleted or `rewritten`.
-pub(crate) fn forget_deleted(
-    snapshot: &Snapshot,
-    txn: &mut Transaction<'_>,
-    rewritten: &std::collections::HashSet<LogId>,
-) -> Result<()> {
-    for run in runs(snapshot)? {
-        for passages in run.head.passages.chunk_by(|a, b| a.log == b.log) {
-            if rewritten.contains(&passages[0].log) || txn.log_by_id(passages[0].log)?.is_none() {
-                run.remove(snapshot, txn)?;
-                break;
-            }
-        }
-    }
-    Ok(())
 }

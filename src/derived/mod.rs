@@ -4,7 +4,9 @@
 //! No write waits for either. The store lists the lines that have not been read for them, a reader
 //! scans those, and [`update`] takes them in once that pays.
 
+mod builder;
 mod contents;
+mod erasing;
 mod fold;
 mod index;
 mod ledger;
@@ -15,8 +17,9 @@ mod update;
 mod words;
 
 pub(crate) use contents::{Contents, add_contents};
+pub(crate) use erasing::{forget_deleted, keeping_other_words};
 pub(crate) use fold::{fold_into, has_no_spaces, is_accent, without_accent};
-pub(crate) use index::{Passage, candidates, forget_deleted, indexed_contents};
+pub(crate) use index::{Passage, candidates, indexed_contents};
 pub(crate) use ledger::{Call, Ledger};
 pub(crate) use need::Need;
 pub(crate) use said::Said;

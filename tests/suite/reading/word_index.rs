@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clawstore::ops::read::{Case, Pattern, Search};
-use clawstore::ops::{admin, removal};
+use clawstore::ops::{Target, admin, removal};
 use clawstore::session::{LogName, Row, Session};
 use serde_json::json;
 
-use crate::sandbox::Sandbox;
+use crate::purging::unpacked;
+use crate::sandbox::{SESSIONS, Sandbox, holders};
 use crate::sim_disk::SimDisk;
 
 const PARTS: [&str; 24] = [
@@ -114,5 +115,56 @@ fn the_index_and_a_scan_agree_through_appends_packing_purges_and_a_rebuild() {
             ruled_in > 100
                 && disk.files().values().any(|file| file.windows(17).any(is_index_block))
         );
+    }
+}
+
+#[test]
+fn an_erasure_takes_its_words_out_of_the_index_and_leaves_the_others_in() {
+    let erasures: [fn(&Target); 2] = [
+        |target| drop(removal::purge(target, &["agent:main:chat:70".into()]).unwrap()),
+        |target| {
+            let secrets =
+                removal::Secrets { texts: ["only70here".into()].into(), finds_credentials: false };
+            removal::scrub(target, &secrets, 0).unwrap();
+        },
+    ];
+    for erase in erasures {
+        let sandbox = Sandbox::new();
+        let letters =
+            |number: u8| String::from_iter([number / 26, number % 26].map(|n| (b'a' + n) as char));
+        let phrase = |number| format!("see x{0} y{0} now", letters(number));
+        // More than one part of filters holds.
+        for number in 0..150 {
+            let said = format!("only{number}here {}", phrase(number));
+            sandbox.session(&format!("chat:{number}"), &format!("s{number}"), 0, &[&said]);
+        }
+        let disk = SimDisk::new(&sandbox.path(".openclaw/agents/main"));
+        let mut options = disk.options();
+        options.tail_bytes = 8 << 10;
+        let target = sandbox.target(&options);
+        target.migrate(&|_| {}).unwrap();
+        std::fs::remove_dir_all(sandbox.path(SESSIONS)).unwrap();
+        let holding = |word| {
+            let files =
+                disk.files().into_iter().filter(|(path, _)| path.starts_with(target.store_dir()));
+            let files = files.map(|(path, bytes)| (path.display().to_string(), bytes));
+            holders(&unpacked(files.collect()), &format!("\n{word}\n")).len()
+        };
+        assert_eq!(holding("only70here"), 1);
+        erase(&target);
+        assert_eq!([holding("only70here"), holding("only71here")], [0, 1]);
+
+        let steps = disk.steps();
+        for number in (0..150).filter(|number| *number != 70) {
+            for pattern in [format!("only{number}here"), phrase(number)] {
+                let search = Search::new(Pattern::regex(&pattern, Case::Ignored).unwrap());
+                assert_eq!(
+                    search.run(std::slice::from_ref(&target)).unwrap().hits.len(),
+                    1,
+                    "{pattern}"
+                );
+            }
+        }
+        assert_eq!(disk.steps(), steps, "a search had to index the lines again");
     }
 }

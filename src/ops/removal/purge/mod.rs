@@ -146,7 +146,8 @@ fn erase(
         empty_logs(store, erasure, &mut tombstones)?;
         ledger.save(store)?;
     }
-    erase_in_store(store, erasure, &tombstones)
+    let logs = erasure.stored.iter().map(|log| log.id).collect();
+    derived::keeping_other_words(store, &logs, || erase_in_store(store, erasure, &tombstones))
 }
 
 /// What the erased calls cost stays known, and whose they were does not.

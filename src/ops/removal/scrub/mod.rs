@@ -18,7 +18,7 @@ use crate::ops::read::credentials;
 use crate::ops::spool::Records;
 use crate::ops::{Owner, Scope, Target};
 use crate::session::{Chunk, Chunks, Detail, Log, LogKind, Session, Sessions, SourceFormat};
-use crate::store::{Purged, Store, Tombstone};
+use crate::store::{Purged, Store, Tombstone, Transaction};
 use crate::sync::map_in_order;
 
 /// What to mask.
@@ -206,6 +206,10 @@ fn mask_store(store: &Store, mask: &Mask, has_database: bool) -> Result<()> {
         })?;
         tombstones.push(Tombstone::Log { log: None, history: history_of(log), marks });
     }
+    let mut rewritten = HashSet::new();
+    for (log, _) in &logs {
+        rewritten.extend(snapshot.log_named(&log.name)?.map(|stored| stored.id));
+    }
     drop(snapshot);
     // Even with nothing to mask: a log that was deleted may have left the text in dead blocks.
     let purged = Purged {
@@ -213,10 +217,10 @@ fn mask_store(store: &Store, mask: &Mask, has_database: bool) -> Result<()> {
         names: logs.iter().map(|(log, _)| log.name.as_str()).collect(),
         has_text: Some(&|bytes| mask.is_in(bytes)),
     };
-    store.erase(&purged, |txn| {
-        let (before, mut rewritten) = (store.snapshot()?, HashSet::new());
+    let rewrite = |txn: &mut Transaction<'_>| {
+        let before = store.snapshot()?;
         for (log, _) in &logs {
-            rewritten.insert(txn.rewrite_log(&log.name, masked(&before, log, mask)?)?);
+            txn.rewrite_log(&log.name, masked(&before, log, mask)?)?;
         }
         rows.iter().try_for_each(|session| txn.replace_row_text(session))?;
         removed.iter().try_for_each(|(id, session)| txn.replace_trashed_row(*id, session))?;
@@ -226,7 +230,8 @@ fn mask_store(store: &Store, mask: &Mask, has_database: bool) -> Result<()> {
         })?;
         tombstones.iter().try_for_each(|tombstone| txn.add_tombstone(tombstone))?;
         derived::forget_deleted(&before, txn, &rewritten)
-    })
+    };
+    derived::keeping_other_words(store, &rewritten, || store.erase(&purged, rewrite))
 }
 
 fn holders(target: &Target, source: &Source, mask: &Mask) -> Result<BTreeSet<Holder>> {
