@@ -18,6 +18,16 @@ pub(crate) fn join<A: Send, B>(
     })
 }
 
+/// Maps `items`, on every core if they are many. For work as short as a system call for each.
+pub(crate) fn map_all<T: Sync, U: Send>(items: &[T], map: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    const GROUP: usize = 256;
+    let map_group = |(): &mut (), group: &[T]| Vec::from_iter(group.iter().map(&map));
+    if items.len() <= 4 * GROUP {
+        return map_group(&mut (), items);
+    }
+    map_in_order(items.chunks(GROUP), 64, |_| 1, map_group, |groups| groups.flatten().collect())
+}
+
 /// Maps `items` on every core and hands the results to `consume` in their original order.
 ///
 /// `items` is drawn on a thread of its own, ahead of `consume` by items of at most `ahead` in

@@ -3,6 +3,8 @@
 use std::process::Stdio;
 use std::time::Instant;
 
+use serde_json::Value;
+
 use crate::bench::Target::{self, AtMost};
 use crate::bench::{Bench, LIST, medians};
 use crate::migration::as_sqlite;
@@ -13,7 +15,13 @@ pub fn run(bench: &Bench) {
     let crowd = bench.migrated("tiny-50k");
     let sqlite = as_sqlite(bench, &crowd).0;
     std::fs::remove_dir_all(crowd.sessions_dir()).unwrap();
-    let commands: [(&[&str], Target); 6] = [
+    // Age has no say about it, so the cap has.
+    let listing: Value = crowd.run(LIST).parse().unwrap();
+    let mut keys =
+        listing["sessions"].as_array().unwrap().iter().flat_map(|row| row["key"].as_str());
+    let recent = keys.find(|key| key.contains(":hook:")).unwrap();
+    let commands: [(&[&str], Target); 7] = [
+        (&["sessions", "explain", recent], AtMost(3.0)),
         (&["sessions", "explain", KEY], AtMost(3.0)),
         (&["status"], AtMost(3.0)),
         (&["sessions", "delete", KEY, "--yes"], AtMost(5.0)),

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::openclaw::Bookmark;
 use crate::session::{Digest, LogName, Sessions};
 use crate::store::Snapshot;
-use crate::sync::locked;
+use crate::sync::{locked, map_all};
 
 /// What has to be up to date, besides the rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,12 +64,8 @@ impl Mirror {
                 .collect(),
             Coverage::Everything => self.location.log_files()?,
         };
-        for name in names {
-            if self.has_changed(snapshot, &name)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let changes = map_all(&Vec::from_iter(names), |name| self.has_changed(snapshot, name));
+        changes.into_iter().find(|changed| !matches!(changed, Ok(false))).unwrap_or(Ok(false))
     }
 
     /// Whether the source has a file `name` that differs from the one that was last read.

@@ -1,13 +1,14 @@
 //! On random installs: the preview equals the real run, and restoring the run undoes it.
 
-use clawstore::ops::CleanupOptions;
-use clawstore::ops::removal::Restore;
-use clawstore::policy::{Glob, Selectors};
+use clawstore::ops::removal::{Cleanup, Restore, plan_for};
+use clawstore::ops::{CleanupOptions, Scope};
+use clawstore::policy::{Action, Glob, Selectors};
 use clawstore::session::clock::DAY_MS;
 use clawstore::store::{Options, Removal};
 use fastrand::Rng;
 use serde_json::json;
 
+use crate::agent_database::AgentDatabaseWriter;
 use crate::sandbox::{Sandbox, transcript};
 
 fn random_install(sandbox: &Sandbox, random: &mut Rng) {
@@ -131,4 +132,55 @@ fn the_preview_equals_the_real_run_and_restoring_the_run_exports_the_same_files(
             .for_each(|store| assert_eq!(store.verify().unwrap().problems, [], "seed {seed}"));
     }
     assert!(removed > 0);
+}
+
+#[test]
+fn the_plan_for_one_session_agrees_with_the_plan_for_all() {
+    let (mut capped, mut spared) = (0, 0);
+    for seed in crate::seeds(12) {
+        let (sandbox, mut random) = (Sandbox::new(), Rng::with_seed(seed));
+        let kinds =
+            ["hook:", "hook:", "irc:direct:", "dashboard:", "irc:group:", "explicit:model-run-"];
+        let rows = Vec::from_iter((0..30).map(|number| {
+            let key = format!("agent:main:{}{number}", random.choice(kinds).unwrap());
+            let mut time = || sandbox.now_ms - random.i64(0..40) * DAY_MS;
+            let mut row = json!({"sessionId": format!("s{number}"), "updatedAt": time(), "lastActivityAt": time()});
+            if random.u8(..5) == 0 {
+                row["delivery"] = json!({"kind": "external"});
+            }
+            (key, row)
+        }));
+        if seed % 2 == 0 {
+            sandbox.index(rows.iter().cloned().collect());
+        } else {
+            let database = AgentDatabaseWriter::create(&sandbox.path(".openclaw"), "main", 23);
+            for (key, row) in &rows {
+                database.put_row(key, row["sessionId"].as_str().unwrap(), &row.to_string());
+            }
+        }
+        let mut maintenance = json!({"maxEntries": random.u64(1..25), "maxDiskBytes": false});
+        if random.bool() {
+            maintenance["preserveRecent"] = "3d".into();
+        }
+        sandbox.config(json!({"session": {"maintenance": maintenance}}));
+        sandbox.migrate();
+
+        let (target, now_ms) = (&sandbox.targets()[0], sandbox.now_ms);
+        let all = target
+            .plan_cleanup(&CleanupOptions { enforce: true, ..Default::default() }, now_ms)
+            .unwrap();
+        let sessions =
+            target.read(Scope::Rows, |view| view.list(&Default::default())).unwrap().sessions;
+        for session in sessions {
+            let step_in = |plan: &Cleanup| {
+                let step = plan.sessions().find(|(key, _)| *key == session.key);
+                step.map(|(_, step)| (step.action, step.fate))
+            };
+            let own = step_in(&plan_for(target, &session, now_ms).unwrap());
+            assert_eq!(own, step_in(&all), "CLAWSTORE_TEST_SEED={seed}: {}", session.key);
+            capped += usize::from(own.is_some_and(|(action, _)| action == Action::CapOverflow));
+            spared += usize::from(own.is_none());
+        }
+    }
+    assert!(capped > 0 && spared > 0);
 }

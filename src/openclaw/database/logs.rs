@@ -11,7 +11,7 @@ use super::{AgentDatabase, PLACEHOLDER_ROW};
 use crate::Result;
 use crate::openclaw::sqlite::{Column, Record};
 use crate::session::{ArchiveReason, LogKind, LogName};
-use crate::sync::{self, map_in_order};
+use crate::sync::{self, map_all};
 
 /// A log as one snapshot has it. Only that snapshot can read it.
 #[derive(Debug, Clone)]
@@ -199,11 +199,7 @@ impl AgentDatabase {
 
     /// Finds the extents of `logs` on every core. Each keeps its own, or its error.
     pub fn measure<'l>(&self, logs: impl Iterator<Item = &'l DatabaseLog>) {
-        const LOGS_AT_A_TIME: usize = 256;
-        let logs = Vec::from_iter(logs);
-        let measure =
-            |(): &mut (), some: &[&DatabaseLog]| some.iter().for_each(|log| drop(self.extent(log)));
-        map_in_order(logs.chunks(LOGS_AT_A_TIME), 64, |_| 1, measure, |done| done.count());
+        map_all(&Vec::from_iter(logs), |log| drop(self.extent(log)));
     }
 
     pub fn extent(&self, log: &DatabaseLog) -> Result<Extent> {

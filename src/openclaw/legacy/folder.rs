@@ -6,13 +6,13 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::FileInput;
-use crate::Result;
 use crate::error::IoContext;
 use crate::openclaw::salvage::Salvage;
 use crate::openclaw::stamp::Stamp;
 use crate::session::{
     Chunk, Entry, Findings, Header, Json, LogKind, LogName, Row, Severity, is_temporary, records,
 };
+use crate::{Result, sync};
 
 /// A header is a few hundred bytes.
 const MAX_HEADER_BYTES: u64 = 64 << 10;
@@ -61,10 +61,13 @@ impl Folder {
         let mut folder = Self::default();
         let index_name = index.file_name().unwrap_or_default().to_string_lossy();
         let mut backups = Vec::new();
-        for path in children(dir)?.into_iter().filter(|path| path != index) {
+        let mut paths = children(dir)?;
+        paths.retain(|path| path != index);
+        let files = sync::map_all(&paths, |path| LogFile::at(path.clone()));
+        for (path, file) in paths.into_iter().zip(files) {
             let name = path.file_name().unwrap_or_default().to_string_lossy().replace('\\', "%5C");
             let log_name = LogName::parse(name.strip_suffix(".zst").unwrap_or(&name));
-            match (LogFile::at(path.clone())?, log_name) {
+            match (file?, log_name) {
                 (Some(file), Some(log_name)) => folder.add(log_name, file),
                 (None, Some(_)) if path.symlink_metadata().is_ok() => {
                     let message = "this is a link or a special file and was not read; to keep it, put a copy in its place";

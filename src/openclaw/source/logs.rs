@@ -11,11 +11,8 @@ use crate::openclaw::Version;
 use crate::openclaw::database::{DatabaseLog, Extent};
 use crate::openclaw::legacy::{Index, LogFile};
 use crate::session::{Chunk, Detail, Findings, Json, Log, LogName, Row, lines};
-use crate::sync::map_in_order;
+use crate::sync::map_all;
 use crate::{Error, Result};
-
-const LOGS_PER_GROUP: usize = 256;
-const GROUPS_AHEAD: usize = 64;
 
 /// A log as far as it is known without opening it.
 #[derive(Debug, Clone)]
@@ -293,11 +290,8 @@ impl Source {
 
     /// Opens every conversation, so on every core.
     pub(super) fn describe_all(&self) -> Result<Vec<Log>> {
-        let describe = |(): &mut (), logs: &[SourceLog]| {
-            Vec::from_iter(logs.iter().filter_map(|log| self.describe(log).transpose()))
-        };
-        let groups = self.source_logs()?.chunks(LOGS_PER_GROUP);
-        map_in_order(groups, GROUPS_AHEAD, |_| 1, describe, |each| each.flatten().collect())
+        let described = map_all(self.source_logs()?, |log| self.describe(log).transpose());
+        described.into_iter().flatten().collect()
     }
 
     /// The log that holds all that `name` holds, if there is one.

@@ -3,11 +3,11 @@
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
-use crate::Result;
 use crate::error::IoContext;
 use crate::openclaw::wal_of;
 use crate::ops::{Owner, Target};
 use crate::session::LogName;
+use crate::{Result, sync};
 
 /// The answer of [`status`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,12 +67,12 @@ fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn regular(mut paths: Vec<PathBuf>) -> Result<Vec<(PathBuf, Metadata)>> {
-    paths.sort();
+    paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     paths.dedup();
+    let found = sync::map_all(&paths, |path| path.metadata().if_present("look at", path));
     let mut files = Vec::new();
-    for path in paths {
-        let metadata = path.metadata().if_present("look at", &path)?;
-        files.extend(metadata.filter(Metadata::is_file).map(|metadata| (path, metadata)));
+    for (path, metadata) in paths.into_iter().zip(found) {
+        files.extend(metadata?.filter(Metadata::is_file).map(|metadata| (path, metadata)));
     }
     Ok(files)
 }

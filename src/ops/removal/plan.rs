@@ -9,7 +9,9 @@ use crate::mirror::{Coverage, Relation, retrying};
 use crate::ops::{Owner, Scope, Target};
 use crate::policy::retention::{Candidate, Holdings, Inventory, Layout, Plan, Rules, Selection};
 use crate::policy::{Action, Fate, Item, Retention, Selectors};
-use crate::session::{Chunk, Detail, LogName, Session, Sessions, SourceFormat, key, records};
+use crate::session::{
+    Chunk, Detail, LogName, Query, Session, Sessions, SourceFormat, key, records,
+};
 use crate::store::Snapshot;
 use crate::{Missing, Result, sync};
 
@@ -123,20 +125,15 @@ pub(in crate::ops) fn by_rules(
 }
 
 /// A plan that has the step for `session` that an enforcing cleanup at `now_ms` would have, if any.
-/// It may lack those for others: only the cap and the budget need a look at them.
+/// It may lack those for others.
 pub fn plan_for(target: &Target, session: &Session, now_ms: i64) -> Result<Cleanup> {
     let options = CleanupOptions { enforce: true, ..CleanupOptions::default() };
     let planner = Planner { target, options: &options, now_ms };
-    let alone = target.read(Scope::Rows, |view| {
+    let from_rows = target.read(Scope::Rows, |view| {
         let Some(snapshot) = view.backing.indexed() else { return Ok(None) };
-        let rules = planner.rules(Relation::of(snapshot)?.source.format, Some(snapshot))?;
-        let rows = SourceRows::of_one(session.clone(), snapshot.census()?);
-        planner.plan(view.path(), None, &rows, &Holdings::default(), &rules).map(Some)
+        planner.for_one(view.path(), snapshot, session)
     })?;
-    let is_settled = |plan: &Cleanup| {
-        plan.budget.is_none() && plan.removed.iter().all(|step| step.action != Action::CapOverflow)
-    };
-    alone.filter(is_settled).map_or_else(|| by_rules(target, &options, now_ms), Ok)
+    from_rows.map_or_else(|| by_rules(target, &options, now_ms), Ok)
 }
 
 struct Planner<'a> {
@@ -167,6 +164,34 @@ impl Planner<'_> {
             plan if plan.budget.is_some_and(|budget| budget.over_budget) => plan_with(true),
             plan => Ok(plan),
         }
+    }
+
+    /// Reads as few rows as settle what becomes of `session`. `None` if a disk budget has a say.
+    fn for_one(&self, path: &Path, store: &Snapshot, session: &Session) -> Result<Option<Cleanup>> {
+        let rules = self.rules(Relation::of(store)?.source.format, Some(store))?;
+        if rules.retention.budget.is_some() {
+            return Ok(None);
+        }
+        let among =
+            |rows: &dyn Inventory| self.plan(path, None, rows, &Holdings::default(), &rules);
+        let caps_it = |plan: &Cleanup| {
+            plan.sessions()
+                .any(|(key, step)| key == session.key && step.action == Action::CapOverflow)
+        };
+        // As if it were the oldest row: only the cap depends on the others.
+        let census = store.census()?;
+        let alone = among(&SourceRows::of([session.clone()]).counted_as(census))?;
+        if !caps_it(&alone) {
+            return Ok(Some(alone));
+        }
+        // If the newest rows and the protected ones fill the cap, no older row can save it.
+        let limit = usize::try_from(rules.retention.max_entries).ok();
+        let mut newest = store.list(&Query { limit, ..Query::default() })?.sessions;
+        newest.retain(|other| other.key != session.key);
+        let rows = SourceRows::of(newest.into_iter().chain([session.clone()]));
+        let census = rules.retention.with_protected(rows.census()?, census);
+        let among_newest = among(&rows.counted_as(census))?;
+        if caps_it(&among_newest) { Ok(Some(among_newest)) } else { among(store).map(Some) }
     }
 
     /// `store` has the trash, if there is any.

@@ -173,15 +173,23 @@ impl SourceRows {
             rows.add(session);
             Ok(())
         })?;
-        rows.removable.sort_by(|a, b| a.age_order().cmp(&b.age_order()));
-        Ok(rows)
+        Ok(rows.sorted())
     }
 
-    /// One row among as many as `census` counts.
-    pub fn of_one(session: Session, census: Census) -> Self {
+    pub fn of(sessions: impl IntoIterator<Item = Session>) -> Self {
         let mut rows = Self::default();
-        rows.add(session);
-        Self { census, ..rows }
+        sessions.into_iter().for_each(|session| rows.add(session));
+        rows.sorted()
+    }
+
+    /// These rows, among as many as `census` counts.
+    pub fn counted_as(self, census: Census) -> Self {
+        Self { census, ..self }
+    }
+
+    fn sorted(mut self) -> Self {
+        self.removable.sort_by(|a, b| a.age_order().cmp(&b.age_order()));
+        self
     }
 
     fn add(&mut self, session: Session) {

@@ -74,6 +74,10 @@ fn is_direct_chat(key: &str) -> bool {
 pub(crate) struct Census([u64; Standing::ALL.len()]);
 
 impl Census {
+    pub fn from_fn(count: impl Fn(Standing) -> u64) -> Self {
+        Self(Standing::ALL.map(count))
+    }
+
     pub fn of(&self, standing: Standing) -> u64 {
         self.0[standing as usize]
     }
