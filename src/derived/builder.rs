@@ -1,7 +1,5 @@
 //! Makes the runs of the word index.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashMap;
 use serde_bytes::Bytes;
 
@@ -11,7 +9,7 @@ use super::index::{
 };
 use super::words::{ShortWord, Words};
 use crate::Result;
-use crate::store::Snapshot;
+use crate::store::{Attaching, Attachments::Derived, Snapshot};
 
 const WORDS_PART_BYTES: usize = 192 << 10;
 const LISTS_PART_BYTES: usize = 32 << 10;
@@ -24,6 +22,15 @@ const WORD_BYTES: usize = 120;
 
 /// Takes each part of a run, with its number among the attachments.
 type Sink<'s> = &'s mut dyn FnMut(u64, Vec<u8>) -> Result<()>;
+
+/// Stores a part. Compressing filters would save a fortieth, and make a phrase much slower to find.
+pub(super) fn attach(attaching: &mut Attaching<'_>, number: u64, part: Vec<u8>) -> Result<()> {
+    if number & FILTERS_PLACE == 0 {
+        attaching.add(Derived, number, part)
+    } else {
+        attaching.add_plain(Derived, number, part)
+    }
+}
 
 /// Ascending numbers, each as its distance from the one before.
 #[derive(Default)]
@@ -160,18 +167,24 @@ pub(super) fn write_part_of(
     let mut builder = Builder::new(run.number());
     let mut passages =
         Vec::from_iter(run.head().passages.iter().filter(|&passage| stays(passage)).cloned());
-    // The texts that stay keep their order, and close up.
-    let kept = BTreeSet::from_iter(passages.iter().filter_map(|passage| passage.text));
-    let numbers: HashMap<u64, u64> = kept.into_iter().zip(0..).collect();
-    passages.iter_mut().for_each(|passage| passage.text = passage.text.map(|old| numbers[&old]));
+    // The new number of each text that stays. They keep their order, and close up.
+    let mut numbers = vec![None; run.head().passages.len()];
+    for old in passages.iter().filter_map(|passage| passage.text) {
+        numbers.get_mut(old as usize).into_iter().for_each(|number| *number = Some(0));
+    }
+    numbers.iter_mut().flatten().zip(0..).for_each(|(number, next)| *number = next);
+    let renumbered = |old: usize| numbers.get(old).copied().flatten();
+    for passage in &mut passages {
+        passage.text = passage.text.and_then(|old| renumbered(old as usize));
+    }
 
-    let mut is_kept = (0..).map(|old| numbers.contains_key(&old));
+    let mut is_kept = numbers.iter().map(Option::is_some);
     run.for_each_filter(snapshot, |filter| {
         if is_kept.next() == Some(true) { builder.add_filter(filter, sink) } else { Ok(()) }
     })?;
     run.for_each_list(snapshot, |word, texts| {
         let mut list = List::default();
-        texts.filter_map(|old| numbers.get(&(old as u64))).for_each(|&text| _ = list.add(text));
+        texts.filter_map(renumbered).for_each(|text| _ = list.add(text));
         if !list.distances.is_empty() {
             builder.other_lists.insert(word.into(), list);
         }

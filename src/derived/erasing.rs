@@ -5,11 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::builder::write_part_of;
+use super::builder::{attach, write_part_of};
 use super::index::{Passage, runs};
 use crate::Result;
 use crate::error::if_sound;
-use crate::store::{Attachments::Derived, LogId, Snapshot, Store, Transaction, is_unwritable};
+use crate::store::{LogId, Snapshot, Store, Transaction, is_unwritable};
 
 /// The index of about a gigabyte of text. If more is dropped, the next search makes it anew.
 const MAX_HELD_BYTES: usize = 64 << 20;
@@ -102,7 +102,7 @@ impl Remainder {
         let mut attaching = store.attaching()?;
         self.parts
             .into_iter()
-            .try_for_each(|(number, part)| attaching.add(Derived, number, part))?;
+            .try_for_each(|(number, part)| attach(&mut attaching, number, part))?;
         attaching.commit(|txn| {
             self.first_unread.into_iter().try_for_each(|(log, line)| txn.mark_read(log, line))
         })

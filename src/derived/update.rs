@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::builder::Builder;
+use super::builder::{Builder, attach};
 use super::fold::{GAP, fold_into};
 use super::index::{self, Passage};
 use super::words::Words;
 use super::{Call, Contents, Ledger, Said, add_contents};
 use crate::error::if_sound;
 use crate::session::{Log, records};
-use crate::store::{Attachments::Derived, Snapshot, Store, StoredLog, is_unwritable};
+use crate::store::{Snapshot, Store, StoredLog, is_unwritable};
 use crate::sync::map_in_order;
 use crate::{Error, Result};
 
@@ -73,7 +73,7 @@ pub(crate) fn update(store: &Store) -> Result<()> {
     // The first to have a call gives it its session.
     unread.sort_by_key(|(log, _)| log.record.key.is_none());
     let (mut attaching, mut run) = (store.attaching()?, Builder::new(number));
-    let mut attach = |number, part| attaching.add(Derived, number, part);
+    let mut sink = |number, part| attach(&mut attaching, number, part);
     let passages = unread
         .iter()
         .flat_map(|(log, first)| snapshot.passages(log, *first).map(move |lines| (log, lines)));
@@ -90,13 +90,13 @@ pub(crate) fn update(store: &Store) -> Result<()> {
                 let Reading { passage, has_text, words, calls, plain_bytes } = reading?;
                 calls.into_iter().for_each(|call| ledger.add(call));
                 if has_text || passage.contents != Contents::default() {
-                    run.add(passage, words, plain_bytes, &mut attach)?;
+                    run.add(passage, words, plain_bytes, &mut sink)?;
                 }
             }
             Ok(())
         },
     )?;
-    run.write(&mut attach)?;
+    run.write(&mut sink)?;
     let remove_replaced = ledger.write(&mut attaching)?;
     drop(snapshot);
     attaching.commit(|txn| {

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Included};
 use std::ops::Range;
 
-use super::block::{Block, Packer, Stream};
+use super::block::{Block, Packer, Payload, Stream};
 use super::logs::{self, StoredLog};
 use super::pieces::BODY_BYTES;
 use super::schema::LOGS_BY_NAME;
@@ -86,7 +86,17 @@ impl Attaching<'_> {
 
     /// `number` must be free once the transaction of [`Attaching::commit`] has run.
     pub fn add(&mut self, family: Attachments, number: u64, bytes: Vec<u8>) -> Result<()> {
-        let block = Block::unowned(family.key(number), self.packer.compressed(bytes, 0));
+        let payload = self.packer.compressed(bytes, 0);
+        self.add_payload(family, number, payload)
+    }
+
+    /// Like [`Attaching::add`], for bytes that are not worth compressing.
+    pub fn add_plain(&mut self, family: Attachments, number: u64, bytes: Vec<u8>) -> Result<()> {
+        self.add_payload(family, number, Payload { packed: true, ..Payload::plain(bytes, 0) })
+    }
+
+    fn add_payload(&mut self, family: Attachments, number: u64, payload: Payload) -> Result<()> {
+        let block = Block::unowned(family.key(number), payload);
         self.written.push((block.at, self.shelf.append(SegmentKind::Derived, &block)?));
         Ok(())
     }
