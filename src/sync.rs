@@ -42,7 +42,8 @@ pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
     use crossbeam_channel::{Sender, bounded, unbounded};
 
     let workers = std::thread::available_parallelism().map_or(1, usize::from);
-    // The queue of results bounds it. A short one would leave cores idle until `items` gets a turn.
+    // The queue of results limits this one too. With a lower limit of its own, workers would sit
+    // idle whenever the thread that draws `items` waits for a core.
     let (work_sender, work) = unbounded::<(T, Sender<U>)>();
     let (result_sender, results) = bounded(ahead);
     std::thread::scope(|scope| {
@@ -70,7 +71,7 @@ pub(crate) fn map_in_order<T: Send, U: Send, State: Default, R>(
         }
         let outcome =
             consume(&mut results.into_iter().flatten().map_while(|result| result.recv().ok()));
-        // Nobody waits for what has not been begun.
+        // If `consume` stopped early, the work that is still queued is not needed.
         work.try_iter().for_each(drop);
         outcome
     })

@@ -1,5 +1,7 @@
 //! Makes the runs of the word index.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use serde_bytes::Bytes;
 
@@ -25,7 +27,8 @@ type Sink<'s> = &'s mut dyn FnMut(u64, Vec<u8>) -> Result<()>;
 
 /// Stores a part. Compressing filters would save a fortieth, and make a phrase much slower to find.
 pub(super) fn attach(attaching: &mut Attaching<'_>, number: u64, part: Vec<u8>) -> Result<()> {
-    if number & FILTERS_PLACE == 0 {
+    let place = number % (1 << PART_BITS);
+    if place < FILTERS_PLACE {
         attaching.add(Derived, number, part)
     } else {
         attaching.add_plain(Derived, number, part)
@@ -59,6 +62,7 @@ pub(super) struct Builder {
     head: Head,
     /// Those that have not been written yet.
     filters: Vec<u8>,
+    /// A word is in one of these two. The first is only faster.
     short_lists: HashMap<ShortWord, List>,
     other_lists: HashMap<Box<[u8]>, List>,
     /// By the digest of their lines.
@@ -157,8 +161,8 @@ impl Builder {
     }
 }
 
-/// Writes `run` anew, with only the passages that `stay`, and nothing that only the others had.
-pub(super) fn write_part_of(
+/// Writes `run` anew, with only the passages that `stays` accepts, and nothing that only the others had.
+pub(super) fn write_subset(
     run: &Run,
     snapshot: &Snapshot,
     stays: impl Fn(&Passage) -> bool,
@@ -169,10 +173,12 @@ pub(super) fn write_part_of(
         Vec::from_iter(run.head().passages.iter().filter(|&passage| stays(passage)).cloned());
     // The new number of each text that stays. They keep their order, and close up.
     let mut numbers = vec![None; run.head().passages.len()];
-    for old in passages.iter().filter_map(|passage| passage.text) {
-        numbers.get_mut(old as usize).into_iter().for_each(|number| *number = Some(0));
+    let kept = BTreeSet::from_iter(passages.iter().filter_map(|passage| passage.text));
+    for (old, new) in kept.into_iter().zip(0..) {
+        if let Some(number) = numbers.get_mut(old as usize) {
+            *number = Some(new);
+        }
     }
-    numbers.iter_mut().flatten().zip(0..).for_each(|(number, next)| *number = next);
     let renumbered = |old: usize| numbers.get(old).copied().flatten();
     for passage in &mut passages {
         passage.text = passage.text.and_then(|old| renumbered(old as usize));

@@ -5,13 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::builder::{attach, write_part_of};
+use super::builder::{attach, write_subset};
 use super::index::{Passage, runs};
 use crate::Result;
 use crate::error::if_sound;
 use crate::store::{LogId, Snapshot, Store, Transaction, is_unwritable};
 
-/// The index of about a gigabyte of text. If more is dropped, the next search makes it anew.
+/// Bounds the memory of an erasure. If it drops more, the next search indexes those lines again.
 const MAX_HELD_BYTES: usize = 64 << 20;
 
 /// Removes the runs that list words of a log that `txn` has deleted or `rewritten`.
@@ -31,14 +31,15 @@ pub(crate) fn forget_deleted(
     Ok(())
 }
 
-/// Runs `erase`, which deletes or rewrites the logs that `go`, and calls [`forget_deleted`]. The
-/// store must have been opened alone.
+/// Runs `erase`, and then puts back what the index had of logs other than `erased`.
+///
+/// `erase` has to call [`forget_deleted`] itself, and the store must have been opened alone.
 pub(crate) fn keeping_other_words(
     store: &Store,
-    go: &HashSet<LogId>,
+    erased: &HashSet<LogId>,
     erase: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let remainder = if_sound(Remainder::of(&store.snapshot()?, go))?.flatten();
+    let remainder = if_sound(Remainder::of(&store.snapshot()?, erased))?.flatten();
     erase()?;
     match remainder.map_or(Ok(()), |remainder| remainder.put_back(store)) {
         Err(error) if is_unwritable(&error) => Ok(()),
@@ -57,16 +58,17 @@ struct Remainder {
 }
 
 impl Remainder {
-    fn of(snapshot: &Snapshot, go: &HashSet<LogId>) -> Result<Option<Self>> {
+    fn of(snapshot: &Snapshot, erased: &HashSet<LogId>) -> Result<Option<Self>> {
         let runs = runs(snapshot)?;
         if runs.is_empty() {
             return Ok(None);
         }
         let logs = snapshot.stored_logs()?.into_iter().map(|log| (log.id, log.record.lines));
         let unread = snapshot.unread()?.into_iter().map(|(log, first)| (log.id, first));
-        let staying: HashMap<_, _> =
-            logs.chain(unread).filter(|(id, _)| !go.contains(id)).collect();
-        let stays = |passage: &Passage| staying.contains_key(&passage.log);
+        // Of each log that stays.
+        let first_unread: HashMap<_, _> =
+            logs.chain(unread).filter(|(id, _)| !erased.contains(id)).collect();
+        let stays = |passage: &Passage| first_unread.contains_key(&passage.log);
 
         let mut remainder = Self::default();
         for run in runs {
@@ -79,11 +81,12 @@ impl Remainder {
             if held_bytes > MAX_HELD_BYTES || run.is_of_other_rules() {
                 return Ok(None);
             }
-            write_part_of(&run, snapshot, stays, &mut |number, part| {
+            write_subset(&run, snapshot, stays, &mut |number, part| {
                 remainder.parts.push((number, part));
                 Ok(())
             })?;
-            let listed = passages.iter().filter_map(|passage| staying.get_key_value(&passage.log));
+            let listed =
+                passages.iter().filter_map(|passage| first_unread.get_key_value(&passage.log));
             remainder.first_unread.extend(listed);
         }
         Ok(Some(remainder).filter(|remainder| !remainder.parts.is_empty()))

@@ -39,8 +39,9 @@ impl ShortWord {
 }
 
 pub(super) struct Words {
-    /// With few repeats.
+    /// A few are there twice.
     pub short: Vec<ShortWord>,
+    /// The words that do not fit a [`ShortWord`].
     pub others: Vec<Box<[u8]>>,
     pub phrases: Vec<u8>,
 }

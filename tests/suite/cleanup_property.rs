@@ -4,7 +4,8 @@ use clawstore::ops::removal::{Cleanup, Restore, plan_for};
 use clawstore::ops::{CleanupOptions, Scope};
 use clawstore::policy::{Action, Glob, Selectors};
 use clawstore::session::clock::DAY_MS;
-use clawstore::store::{Options, Removal};
+use clawstore::session::{Row, Session};
+use clawstore::store::{Options, Removal, Transaction};
 use fastrand::Rng;
 use serde_json::json;
 
@@ -164,6 +165,16 @@ fn the_plan_for_one_session_agrees_with_the_plan_for_all() {
         }
         sandbox.config(json!({"session": {"maintenance": maintenance}}));
         sandbox.migrate();
+        if seed % 4 == 2 {
+            // The store gets rows of its own, and then OpenClaw comes back.
+            let write_here = move |txn: &mut Transaction<'_>| {
+                let group =
+                    |number| Session::new(format!("agent:main:own:group:{number}"), Row::default());
+                (0..20).try_for_each(|number| txn.put_session(&group(number)))
+            };
+            sandbox.targets()[0].store().unwrap().unwrap().write(write_here).unwrap();
+            sandbox.session("hook:late", "late", 0, &["Back again"]);
+        }
 
         let (target, now_ms) = (&sandbox.targets()[0], sandbox.now_ms);
         let all = target

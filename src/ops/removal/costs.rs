@@ -6,7 +6,7 @@ use crate::Result;
 use crate::derived::Ledger;
 use crate::ops::{Scope, Target};
 use crate::policy::{Fate, Item, Step};
-use crate::session::Log;
+use crate::session::{Log, Severity};
 use crate::store::is_unwritable;
 
 /// Calls that the store's ledger may lack. On a full disk they wait here until erasing has made room.
@@ -28,7 +28,7 @@ impl Costs {
         if keys.is_empty() && entries.is_empty() && names.is_empty() {
             return Ok(());
         }
-        unless_unwritable(target.read(Scope::Everything, |view| {
+        ignore_unwritable(target.read(Scope::Everything, |view| {
             let trash = view.trash()?.into_iter().filter(|entry| entries.contains(&entry.id.0));
             names.extend(trash.flat_map(|entry| entry.logs).map(|(_, log)| log.name));
             let goes = |log: &Log| {
@@ -52,11 +52,23 @@ impl Costs {
             ledger.add_all_of(&self.0);
             ledger.save(&store)
         };
-        unless_unwritable(save().map(|()| *self = Self::default()))
+        ignore_unwritable(save().map(|()| *self = Self::default()))
+    }
+
+    /// The erasing has happened, so a failure here is only reported.
+    pub fn save_after_erasing(&mut self, target: &Target) {
+        if let Err(error) = self.save_if_room(target) {
+            let message = format!(
+                "{}; `sessions usage` will lack the calls of what was erased",
+                error.with_causes()
+            );
+            target.findings.add(Severity::Warning, "costs_not_kept", target.store_dir(), message);
+            *self = Self::default();
+        }
     }
 }
 
 /// On a full disk, making room comes first.
-fn unless_unwritable(outcome: Result<()>) -> Result<()> {
+fn ignore_unwritable(outcome: Result<()>) -> Result<()> {
     outcome.or_else(|error| if is_unwritable(&error) { Ok(()) } else { Err(error) })
 }

@@ -77,7 +77,7 @@ pub(super) fn apply(target: &Target, plan: &Cleanup, run: &Removal) -> Result<Cl
         outcome => outcome,
     };
     done.keep_order_of(plan);
-    let outcome = outcome.and(costs.save_if_room(target));
+    costs.save_after_erasing(target);
     let Some(store) = target.store()? else { return outcome.map(|()| done) };
     let noted = runs::note_removal(target, &store, &done, run);
     if outcome.is_err() && done.can_be_undone() {
@@ -96,7 +96,7 @@ pub(super) fn apply(target: &Target, plan: &Cleanup, run: &Removal) -> Result<Cl
             target.findings.add(Severity::Warning, "reclaim_failed", store.dir(), message);
             0
         });
-        costs.save_if_room(target)?;
+        costs.save_after_erasing(target);
     }
     Ok(done)
 }

@@ -7,7 +7,9 @@ use super::stock::{self, SourceRows};
 use super::{Cleanup, Kept, OverLimit, runs, venue};
 use crate::mirror::{Coverage, Relation, retrying};
 use crate::ops::{Owner, Scope, Target};
-use crate::policy::retention::{Candidate, Holdings, Inventory, Layout, Plan, Rules, Selection};
+use crate::policy::retention::{
+    Candidate, Census, Holdings, Inventory, Layout, Plan, Rules, Selection,
+};
 use crate::policy::{Action, Fate, Item, Retention, Selectors};
 use crate::session::{
     Chunk, Detail, LogName, Query, Session, Sessions, SourceFormat, key, records,
@@ -166,32 +168,48 @@ impl Planner<'_> {
         }
     }
 
-    /// Reads as few rows as settle what becomes of `session`. `None` if a disk budget has a say.
+    /// Reads as few rows as settle what becomes of `session`. `None` if the store's rows cannot.
     fn for_one(&self, path: &Path, store: &Snapshot, session: &Session) -> Result<Option<Cleanup>> {
-        let rules = self.rules(Relation::of(store)?.source.format, Some(store))?;
+        let relation = Relation::of(store)?;
+        let rules = self.rules(relation.source.format, Some(store))?;
         if rules.retention.budget.is_some() {
             return Ok(None);
         }
         let among =
             |rows: &dyn Inventory| self.plan(path, None, rows, &Holdings::default(), &rules);
-        let caps_it = |plan: &Cleanup| {
-            plan.sessions()
-                .any(|(key, step)| key == session.key && step.action == Action::CapOverflow)
+        let action_in = |plan: &Cleanup| {
+            plan.sessions().find(|(key, _)| *key == session.key).map(|(_, step)| step.action)
         };
-        // As if it were the oldest row: only the cap depends on the others.
+        // Every row is counted, but only this one can be taken, so the cap takes it if it ever could.
         let census = store.census()?;
         let alone = among(&SourceRows::of([session.clone()]).counted_as(census))?;
-        if !caps_it(&alone) {
+        let action = action_in(&alone);
+        // A cleanup counts OpenClaw's rows, which lack those that were written only here.
+        if matches!(action, Some(Action::CapOverflow | Action::PruneModelRun))
+            && relation.follows()
+            && store.has_rows_written_here()?
+        {
+            return Ok(None);
+        }
+        if action != Some(Action::CapOverflow) {
             return Ok(Some(alone));
         }
-        // If the newest rows and the protected ones fill the cap, no older row can save it.
+        // If the newest rows and the protected ones push it past the cap, so do all rows together.
         let limit = usize::try_from(rules.retention.max_entries).ok();
         let mut newest = store.list(&Query { limit, ..Query::default() })?.sessions;
         newest.retain(|other| other.key != session.key);
         let rows = SourceRows::of(newest.into_iter().chain([session.clone()]));
-        let census = rules.retention.with_protected(rows.census()?, census);
-        let among_newest = among(&rows.counted_as(census))?;
-        if caps_it(&among_newest) { Ok(Some(among_newest)) } else { among(store).map(Some) }
+        let of_newest = rows.census()?;
+        let counted = Census::from_fn(|standing| match rules.retention.protection_of(standing) {
+            Some(_) => census.of(standing),
+            None => of_newest.of(standing),
+        });
+        let among_newest = among(&rows.counted_as(counted))?;
+        if action_in(&among_newest) == action {
+            Ok(Some(among_newest))
+        } else {
+            among(store).map(Some)
+        }
     }
 
     /// `store` has the trash, if there is any.

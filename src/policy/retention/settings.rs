@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use super::Standing;
 use super::units::{parse_duration_ms, parse_size_bytes};
-use super::{Census, Standing};
 use crate::Result;
 use crate::policy::Setting;
 use crate::session::SourceFormat;
@@ -158,7 +158,7 @@ impl Retention {
         })
     }
 
-    pub(super) fn protection_of(&self, standing: Standing) -> Option<Protection> {
+    pub(crate) fn protection_of(&self, standing: Standing) -> Option<Protection> {
         match standing {
             Standing::Direct if self.follows_2026_9 => Some(Protection::DirectChat),
             Standing::Probe | Standing::Automation | Standing::Direct | Standing::Conversation => {
@@ -170,17 +170,6 @@ impl Retention {
             Standing::ModelLocked => Some(Protection::ModelLocked),
             Standing::Durable => Some(Protection::Durable),
         }
-    }
-
-    /// The unprotected rows of `some`, and the protected ones of `all`.
-    pub(crate) fn with_protected(&self, some: Census, all: Census) -> Census {
-        Census::from_fn(|standing| {
-            if self.protection_of(standing).is_some() {
-                all.of(standing)
-            } else {
-                some.of(standing)
-            }
-        })
     }
 
     /// The same, for taking stock without measuring rows.

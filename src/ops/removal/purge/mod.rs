@@ -130,7 +130,8 @@ fn erase(
     let ledger = ledger_after(erasure, store.as_ref().map(|(_, snapshot)| snapshot), source)?;
     let Some((store, snapshot)) = store else {
         let erased = erase_files();
-        return erased.and(Costs(ledger).save_if_room(target));
+        Costs(ledger).save_after_erasing(target);
+        return erased;
     };
 
     let mut tombstones = tombstones::of(erasure, &snapshot, source)?;
