@@ -143,7 +143,7 @@ fn erase_blocks(
         for block in copy.split_at_headers(bytes)? {
             let bytes = copy.read(block.start, (block.end - block.start) as usize)?;
             let goes = Block::stream_in(&bytes).is_some_and(Stream::is_of_everyone)
-                || mentions(copy, block.clone(), words, purged)?
+                || is_mentioned_in(&bytes, words, purged)
                 || purged.is_in_damaged(&bytes);
             stretches.extend(goes.then_some(block));
         }
@@ -163,6 +163,10 @@ fn erase_blocks(
     copy.file.sync().at("sync", &copy.path)
 }
 
+fn is_mentioned_in(bytes: &[u8], words: &[Vec<u8>], purged: &Purged<'_>) -> bool {
+    words.iter().any(|word| memchr::memmem::find(bytes, word).is_some()) || purged.is_in(bytes)
+}
+
 fn mentions(
     copy: &Segment,
     bytes: Range<u64>,
@@ -172,9 +176,7 @@ fn mentions(
     const STEP_BYTES: u64 = 4 << 20;
     for start in bytes.clone().step_by(STEP_BYTES as usize) {
         let len = (bytes.end - start).min(STEP_BYTES + MAX_KEY_BYTES as u64);
-        let window = copy.read(start, len as usize)?;
-        let has_word = |word: &Vec<u8>| memchr::memmem::find(&window, word).is_some();
-        if words.iter().any(has_word) || purged.is_in(&window) {
+        if is_mentioned_in(&copy.read(start, len as usize)?, words, purged) {
             return Ok(true);
         }
     }
