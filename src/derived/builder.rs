@@ -19,7 +19,7 @@ const LISTS_PART_BYTES: usize = 32 << 10;
 const MAX_RUN_BYTES: usize = 24 << 20;
 /// Or when it covers this much, since a purge has to write a whole run anew.
 const MAX_RUN_PLAIN_BYTES: u64 = 256 << 20;
-/// About what a word takes in memory, besides the numbers in its list.
+/// About what a word takes in memory, besides the letters of a long one and the numbers in its list.
 const WORD_BYTES: usize = 120;
 
 /// Takes each part of a run, with its number among the attachments.
@@ -123,7 +123,11 @@ impl Builder {
             self.memory_bytes += self.short_lists.entry(word).or_default().add(number);
         }
         for word in others {
-            self.memory_bytes += self.other_lists.entry(word).or_default().add(number);
+            let list = self.other_lists.entry(word).or_insert_with_key(|word| {
+                self.memory_bytes += word.len();
+                List::default()
+            });
+            self.memory_bytes += list.add(number);
         }
     }
 

@@ -60,7 +60,7 @@ fn write_the_golden_store() {
     record_the_golden_event(&sandbox);
     sandbox.ok(&["sessions", "delete", "hook:trashed", "--yes"]);
     sandbox.ok(&["sessions", "purge", "hook:purged", "--yes"]);
-    // The purge has dropped the word index.
+    // So that the word index has every line.
     sandbox.run(&["doctor", "--fix"]);
     fs::remove_dir_all(sandbox.path(SESSIONS)).unwrap();
     sandbox.export();
