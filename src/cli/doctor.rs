@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clawstore::ops::admin::{self, ByteCounts, Diagnosis};
-use clawstore::ops::{Intent, Target, watch};
+use clawstore::ops::{Intent, Target, protect, watch};
 use clawstore::session::{SourceFormat, clock};
 use serde_json::{Value, json};
 
@@ -112,7 +112,8 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
             .iter()
             .try_for_each(|line| context.out.line(line))?;
         let follows = reports.iter().any(|report| report.diagnosis.follows);
-        if fix && follows && !watch::is_watched(&*context.install()?)? {
+        let install = context.install()?;
+        if fix && follows && !watch::is_watched(&install)? && !protect::awaits_gateway(&install) {
             context
                 .out
                 .line("\nTo have each new turn copied as it happens, run `clawstore protect`.")?;

@@ -10,10 +10,7 @@ use super::output::for_a_shell;
 /// The error's name in JSON, and what to do next.
 pub fn explain(error: &Error) -> (&'static str, Option<String>) {
     let (kind, hint) = match error {
-        Error::Refused(refusal) => match with_command(refusal) {
-            Some(hint) => return ("refused", Some(hint)),
-            None => ("refused", after_refusal(refusal)),
-        },
+        Error::Refused(refusal) => return ("refused", after_refusal(refusal)),
         Error::Damaged { .. } => ("damaged", "run `clawstore verify` to see what is damaged"),
         Error::NewerFormat { .. } => ("newer_format", "upgrade clawstore"),
         Error::Busy { .. } => ("busy", "try again, or wait longer with --lock-timeout SECONDS"),
@@ -75,54 +72,48 @@ fn is_secret(setting: &str) -> bool {
         && (setting.ends_with(".token") || setting.ends_with(".password"))
 }
 
-/// The hints whose command names the key or the directory, so that it can be pasted.
-fn with_command(refusal: &Refusal) -> Option<String> {
+/// A command in a hint names the key or the directory, so that it can be pasted.
+fn after_refusal(refusal: &Refusal) -> Option<String> {
     let restore_from = |dir: &Path| {
         format!("`clawstore sessions restore --all --from {}`", for_a_shell(&dir.to_string_lossy()))
     };
-    Some(match refusal {
+    let hint: &str = match refusal {
         Refusal::OnlyInBackup { dir, .. } => {
-            format!("bring them back with {}, or back up to a new directory", restore_from(dir))
+            &format!("bring them back with {}, or back up to a new directory", restore_from(dir))
         }
-        Refusal::NotOurBackup { dir } => format!(
+        Refusal::NotOurBackup { dir } => &format!(
             "it was left as it is. If it is a backup whose sessions you want back, run {}; \
              otherwise name a new directory",
             restore_from(dir)
         ),
-        Refusal::TakenOver { agent_id, folder } => format!(
+        Refusal::TakenOver { agent_id, folder } => &format!(
             "to give them to OpenClaw, run `clawstore export DIR`, create {}, move the files in \
              DIR/agents/{agent_id}/sessions there, and start OpenClaw",
             folder.display()
         ),
-        Refusal::KeyInUse { key } => format!(
+        Refusal::KeyInUse { key } => &format!(
             "if that chat was deleted and has begun again, `clawstore sessions undo {}` joins the \
              two. Otherwise run this again with `--as NEW_KEY` to put the old conversation beside \
              it, or with --replace to put it in its place. With --run, add --skip-taken to restore \
              the other sessions",
             for_a_shell(key)
         ),
-        Refusal::StillCurrent { key, .. } => format!(
+        Refusal::StillCurrent { key, .. } => &format!(
             "to restore an older copy, give its file's name, which \
              `clawstore sessions show {} --generations` lists",
             for_a_shell(key)
         ),
-        Refusal::NothingToUndo { key } => format!(
+        Refusal::NothingToUndo { key } => &format!(
             "`clawstore sessions show {} --generations` lists the conversations that are kept",
             for_a_shell(key)
         ),
         Refusal::NoHeader { key } => {
-            format!("run `clawstore sessions repair {}` first", for_a_shell(key))
+            &format!("run `clawstore sessions repair {}` first", for_a_shell(key))
         }
-        Refusal::WentOn { key } => format!(
+        Refusal::WentOn { key } => &format!(
             "nothing was changed; check with `clawstore sessions show {}` how many turns to drop now",
             for_a_shell(key)
         ),
-        _ => return None,
-    })
-}
-
-fn after_refusal(refusal: &Refusal) -> &'static str {
-    match refusal {
         Refusal::NotOwner { .. } => {
             "if you no longer use OpenClaw, stop it and run `clawstore doctor --fix --take-over`"
         }
@@ -178,7 +169,7 @@ fn after_refusal(refusal: &Refusal) -> &'static str {
         Refusal::NoKey { .. } => "give it one with --as NEW_KEY",
         Refusal::NoEntryIds { .. } => "use --max-lines",
         Refusal::NoPlugin { .. } => {
-            "add --restart, which stops the Gateway for a moment; nothing was changed. On OpenClaw 2026.9.6 and later, a plain `clawstore protect` makes that unnecessary"
+            "add --restart, which stops the Gateway for a moment; nothing was changed. On OpenClaw 2026.9.6 and later, you can instead run `clawstore protect` and try again"
         }
         Refusal::TurnInProgress { .. } => "try again when it has ended; nothing was changed",
         Refusal::Overtaken { .. } | Refusal::PlanOutdated => "nothing was changed; try again",
@@ -188,8 +179,9 @@ fn after_refusal(refusal: &Refusal) -> &'static str {
         Refusal::BundleName { .. } | Refusal::BundlePlace { .. } => {
             "give --output a plain name such as bug-123, and choose the place with --workspace"
         }
-        _ => "",
-    }
+        _ => return None,
+    };
+    Some(hint.to_owned())
 }
 
 fn after_missing(missing: &Missing) -> &'static str {
@@ -200,6 +192,9 @@ fn after_missing(missing: &Missing) -> &'static str {
         }
         Missing::InTrash { .. } | Missing::Run { .. } => {
             "`clawstore sessions --trash` lists what is there"
+        }
+        Missing::Anywhere { .. } => {
+            "if you have purged it before, nothing is left of it here; otherwise check the name, which must match exactly"
         }
         Missing::Store { .. } => {
             "check the path, and that its disk is mounted; `clawstore status` shows where the sessions are"

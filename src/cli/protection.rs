@@ -1,9 +1,9 @@
 //! The head of `clawstore status`: whether a loss today would cost anything, and what to do if so.
 
 use clawstore::openclaw::Install;
-use clawstore::ops::Owner;
 use clawstore::ops::admin::Status;
 use clawstore::ops::watch::{self, KnownBackup};
+use clawstore::ops::{Owner, protect};
 use clawstore::session::clock::{DAY_MS, MINUTE_MS};
 
 use super::failure::Outcome;
@@ -17,6 +17,7 @@ const STALE_BACKUP_MS: i64 = 2 * DAY_MS;
 
 pub struct Protection {
     pub is_watched: bool,
+    awaits_gateway: bool,
     /// Of the agent that is furthest behind. `None` if one has sessions that were never copied.
     pub caught_up_at_ms: Option<i64>,
     pub last_backup: Option<KnownBackup>,
@@ -36,6 +37,7 @@ impl Protection {
         let agents = Vec::from_iter(agents.filter(has_data));
         Ok(Self {
             is_watched: watch::is_watched(install)?,
+            awaits_gateway: protect::awaits_gateway(install),
             caught_up_at_ms: agents.iter().map(|agent| agent.caught_up_at_ms).min().flatten(),
             last_backup: watch::known_backups(install)?.into_iter().next(),
             has_loss: agents.iter().any(|agent| agent.has_loss),
@@ -61,7 +63,7 @@ impl Protection {
             _ if self.is_behind => {
                 "The newest turns cannot be copied. Run `clawstore doctor --fix` to see why."
             }
-            _ if self.follows_openclaw && !self.is_watched => {
+            _ if self.follows_openclaw && !self.is_watched && !self.awaits_gateway => {
                 "New turns are copied only when you run a command. Run `clawstore protect`."
             }
             _ if self.is_watched
@@ -89,7 +91,11 @@ impl Protection {
             None if self.has_sessions => out.line("Protected: no")?,
             None => out.line("Protected: there are no sessions yet")?,
         }
-        out.line(if self.is_watched { "Watcher:   running" } else { "Watcher:   not running" })?;
+        out.line(match (self.is_watched, self.awaits_gateway) {
+            (true, _) => "Watcher:   running",
+            (false, true) => "Watcher:   starts with the Gateway",
+            (false, false) => "Watcher:   not running",
+        })?;
         match &self.last_backup {
             Some(KnownBackup { dir, at_ms, .. }) => out
                 .safe_line(format!("Backup:    {}, in {dir}", format::age(now_ms, Some(*at_ms))))?,

@@ -119,11 +119,7 @@ impl Mirror {
     /// since the cause may only be a disk that is not mounted.
     pub fn is_gone(&self, relation: &Relation) -> Result<bool> {
         let had_one = relation.role.is_migrated() && relation.place == Some(self.place());
-        Ok(had_one && relation.role.follows() && !self.has_rows_file()?)
-    }
-
-    fn has_rows_file(&self) -> Result<bool> {
-        Ok(self.location.index().exists() || self.location.database()?.is_some())
+        Ok(had_one && relation.role.follows() && !self.location.has_rows_file()?)
     }
 
     /// The sessions that a following store lists, and OpenClaw does not have.
@@ -147,7 +143,7 @@ impl Mirror {
     pub fn expect_source_of(&self, store: &Store, backup: &Relation) -> Result<()> {
         let store = &store.lock_maintenance()?;
         let mut relation = Relation::of(&store.snapshot()?)?;
-        if relation.role.is_migrated() || !backup.role.follows() || self.has_rows_file()? {
+        if relation.role.is_migrated() || !backup.role.follows() || self.location.has_rows_file()? {
             return Ok(());
         }
         // As if OpenClaw had been using that source, and had then lost it.

@@ -88,6 +88,11 @@ impl Location {
         }))
     }
 
+    /// Whether there is a file that lists the agent's sessions: an index or a database.
+    pub(crate) fn has_rows_file(&self) -> Result<bool> {
+        Ok(self.index().exists() || self.database()?.is_some())
+    }
+
     /// The agent's database, or where OpenClaw would make it.
     pub(crate) fn database_path(&self) -> PathBuf {
         self.database()

@@ -46,6 +46,7 @@ pub(crate) use location::identity_of_database;
 pub(crate) use location::wal_of;
 #[cfg(feature = "gateway")]
 pub(crate) use plugin::draft_key;
+pub use plugin::is_plugin_enabled;
 pub(crate) use plugin::{PluginInstaller, has_plugin};
 pub(crate) use prices::{Price, Prices};
 pub(crate) use program::Program;

@@ -13,6 +13,7 @@ use crate::{Error, Result, platform};
 const ID: &str = "clawstore";
 const PLUGIN_DIR: [&str; 2] = ["clawstore", "plugin"];
 const LOAD_PATHS: &str = "plugins.load.paths";
+const ENABLED: &str = "plugins.entries.clawstore.enabled";
 /// The first release whose plug-in API has what ours needs.
 const FIRST_RELEASE: [u32; 3] = [2026, 9, 6];
 /// The start of a draft's key, after `agent:<id>:`. OpenClaw does not list sessions with such keys.
@@ -77,7 +78,7 @@ impl PluginInstaller<'_> {
         let has_file = |(name, text): &(&str, String)| {
             fs::read_to_string(dir.join(name)).is_ok_and(|found| found == *text)
         };
-        let is_current = files.iter().all(has_file) && self.is_linked();
+        let is_current = files.iter().all(has_file) && is_linked(self.install);
         if !is_current {
             write_files(&dir, &files)?;
             // The plug-in is linked rather than copied. A copy would go to `extensions/`, where
@@ -86,8 +87,7 @@ impl PluginInstaller<'_> {
             let args = ["--link", &dir.to_string_lossy(), "--force", "--accept-capabilities"];
             self.program.run("plugins install", &args)?;
         }
-        let is_switched_off =
-            self.setting("plugins.entries.clawstore.enabled") == Some(false.into());
+        let is_switched_off = setting(self.install, ENABLED) == Some(false.into());
         if is_switched_off {
             self.program.run("plugins enable", &[ID, "--accept-capabilities"])?;
         }
@@ -100,11 +100,6 @@ impl PluginInstaller<'_> {
         self.program.run("plugins reload", &[ID]).map(drop)
     }
 
-    fn is_linked(&self) -> bool {
-        let dir = plugin_dir(self.install);
-        self.load_paths().iter().any(|path| self.install.env().resolve(path) == dir)
-    }
-
     /// A configuration from another machine can name the plug-in where it was there.
     fn forget_earlier_places(&self) -> Result<()> {
         let is_earlier = |path: &String| {
@@ -113,17 +108,13 @@ impl PluginInstaller<'_> {
                 && path != plugin_dir(self.install)
                 && !path.exists()
         };
-        let (earlier, kept): (Vec<_>, Vec<_>) = self.load_paths().into_iter().partition(is_earlier);
+        let (earlier, kept): (Vec<_>, Vec<_>) =
+            load_paths(self.install).into_iter().partition(is_earlier);
         if !earlier.is_empty() {
             let args = [LOAD_PATHS, &json!(kept).to_string(), "--strict-json"];
             self.program.run("config set", &args)?;
         }
         Ok(())
-    }
-
-    fn load_paths(&self) -> Vec<String> {
-        let paths = self.setting(LOAD_PATHS).unwrap_or_default();
-        paths.as_array().into_iter().flatten().filter_map(Value::as_str).map(Into::into).collect()
     }
 
     /// Why OpenClaw will not load the plug-in when its Gateway starts, if it will not.
@@ -141,17 +132,18 @@ impl PluginInstaller<'_> {
 
     /// Removes the plug-in, and what OpenClaw has noted of it in the configuration.
     pub fn uninstall(&self) -> Result<()> {
-        if self.is_linked() || packaged_dir(self.install).exists() {
+        if is_linked(self.install) || packaged_dir(self.install).exists() {
             self.program.run("plugins uninstall", &[ID, "--force"])?;
         }
         let dir = plugin_dir(self.install);
         fs::remove_dir_all(&dir).if_present("remove", &dir)?;
-        if self.setting("plugins.entries.clawstore").is_none() {
+        if setting(self.install, "plugins.entries.clawstore").is_none() {
             return Ok(());
         }
         // A parent section that holds only our entry was made for it, so it is removed too.
-        let holds_one =
-            |name| self.setting(name).and_then(|it| it.as_object().map(|it| it.len())) == Some(1);
+        let holds_one = |name| {
+            setting(self.install, name).and_then(|it| it.as_object().map(|it| it.len())) == Some(1)
+        };
         let ours = match (holds_one("plugins"), holds_one("plugins.entries")) {
             (true, true) => "plugins",
             (false, true) => "plugins.entries",
@@ -159,11 +151,27 @@ impl PluginInstaller<'_> {
         };
         self.program.run("config unset", &[ours]).map(drop)
     }
+}
 
-    /// Reads a setting afresh, since OpenClaw's commands change the configuration.
-    fn setting(&self, name: &str) -> Option<Value> {
-        self.install.reloaded().config().get_lenient(name).cloned()
-    }
+/// Reads a setting afresh, since OpenClaw's commands change the configuration.
+fn setting(install: &Install, name: &str) -> Option<Value> {
+    install.reloaded().config().get_lenient(name).cloned()
+}
+
+fn load_paths(install: &Install) -> Vec<String> {
+    let paths = setting(install, LOAD_PATHS).unwrap_or_default();
+    paths.as_array().into_iter().flatten().filter_map(Value::as_str).map(Into::into).collect()
+}
+
+fn is_linked(install: &Install) -> bool {
+    let dir = plugin_dir(install);
+    load_paths(install).iter().any(|path| install.env().resolve(path) == dir)
+}
+
+/// Whether the plug-in's files are in place, and the configuration has the Gateway load them.
+pub fn is_plugin_enabled(install: &Install) -> bool {
+    (packaged_dir(install).exists() || (plugin_dir(install).exists() && is_linked(install)))
+        && setting(install, ENABLED) == Some(true.into())
 }
 
 /// Whether the install has the plug-in, or what is left of it in the configuration.

@@ -465,7 +465,7 @@ fn each_step_that_du_prints_frees_its_part_and_old_runs_can_be_read_in_the_trash
         assert_eq!((size("codexHome"), &usage()["mediaBytes"]), (700, &json!(900)));
 
         let (folder, promised) = (size("folder"), size("oldRepairCopies"));
-        follow("from its repairs");
+        follow("from OpenClaw's repairs");
         assert!(promised > 50_000 && size("folder") == folder - promised);
 
         let before = size("database");

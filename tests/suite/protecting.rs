@@ -11,6 +11,7 @@ use crate::sandbox::{Run, STORE, Sandbox, read_tree};
 use crate::watching::eventually;
 
 const INSTALLED: &str = ".openclaw/clawstore/plugin";
+const GATEWAY_LOCK: &str = ".openclaw/tmp/openclaw-0/gateway.state.lock";
 
 /// As the real one does, it leaves a switched-off entry behind when it uninstalls.
 const OPENCLAW: &str = r#"#!/bin/sh
@@ -109,14 +110,43 @@ fn a_running_gateway_reloads_the_plugin_so_that_every_agent_has_it() {
     protect(&sandbox, &[]).exits(0);
     assert!(!sandbox.path("reloaded").exists());
 
-    let lock = ".openclaw/tmp/openclaw-0/gateway.state.lock";
-    sandbox.write(lock, json!({"pid": std::process::id()}).to_string());
+    sandbox.write(GATEWAY_LOCK, json!({"pid": std::process::id()}).to_string());
     let mut command = sandbox.command(&["watch", "--stdin"]);
     let mut watcher = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     protect(&sandbox, &[]).exits(0);
     assert_eq!(fs::read_to_string(sandbox.path("reloaded")).unwrap(), "clawstore\n");
     drop(watcher.stdin.take());
     assert!(watcher.wait().unwrap().success());
+}
+
+#[test]
+fn protect_is_not_advised_while_the_plugin_waits_for_a_stopped_gateway() {
+    let sandbox = install("2026.9.6");
+    let advised = || {
+        [&["doctor", "--fix"][..], &["status"]]
+            .map(|args| sandbox.ok(args).stdout.contains("`clawstore protect`."))
+    };
+    assert_eq!(advised(), [true; 2]);
+    protect(&sandbox, &[]).exits(0);
+    assert_eq!(advised(), [false; 2]);
+    assert!(sandbox.ok(&["status"]).stdout.contains("Watcher:   starts with the Gateway"));
+
+    sandbox.write(GATEWAY_LOCK, json!({"pid": std::process::id()}).to_string());
+    assert_eq!(advised(), [true; 2], "the Gateway runs, and has started no watcher");
+    fs::remove_file(sandbox.path(GATEWAY_LOCK)).unwrap();
+    fs::remove_dir_all(sandbox.path(INSTALLED)).unwrap();
+    assert_eq!(advised(), [true; 2], "only the configuration has the plug-in");
+}
+
+#[test]
+fn the_backup_of_a_run_that_failed_is_remembered() {
+    let sandbox = install("2026.7.1");
+    sandbox.write("no-bus", "");
+    protect(&sandbox, &["--backup", "nightly"]).exits(1);
+    sandbox.write("release", "OpenClaw 2026.9.6 (abcdef0)");
+    fs::remove_file(sandbox.path("no-bus")).unwrap();
+    let backup = protect(&sandbox, &["--json"]).exits(0).json()["backup"].take();
+    assert_eq!(backup, json!(sandbox.path("nightly")));
 }
 
 #[test]

@@ -258,6 +258,17 @@ fn a_deletion_is_undone_whether_or_not_the_key_is_in_use_again() {
 }
 
 #[test]
+fn a_removed_generation_that_the_chat_goes_on_from_is_not_called_a_deletion() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s", 0, &["first", "second", "third"]);
+    let whole = std::fs::read_to_string(sandbox.file("s.jsonl")).unwrap();
+    sandbox.put("s.jsonl.deleted.2026-01-02T03-04-05.000Z", &whole);
+    sandbox.put("s.jsonl", Vec::from_iter(whole.split_inclusive('\n'))[..3].concat());
+    let undo = sandbox.ok(&["sessions", "undo", "main", "--dry-run", "--json"]).json();
+    assert_eq!(undo["undone"], "rewind");
+}
+
+#[test]
 fn a_reset_is_undone_before_anything_more_is_said() {
     let in_files = Chat::new(false, &["a", ""]);
     std::fs::remove_file(in_files.sandbox.file("s1.jsonl")).unwrap();

@@ -60,14 +60,14 @@ impl Report<'_> {
                 ))?;
                 self.print_limits(&mut context.out)?;
             }
-            Some(run) => self.print_outcome(&mut context.out, run)?,
+            Some(run) => self.print_outcome(context, run)?,
             None => self.print_preview(context)?,
         }
         if names_agent { context.out.line("") } else { Ok(()) }
     }
 
-    fn print_outcome(&self, out: &mut Output, run: &Removal) -> Outcome {
-        let cleanup = self.cleanup;
+    fn print_outcome(&self, context: &mut Context, run: &Removal) -> Outcome {
+        let (cleanup, install, out) = (self.cleanup, context.install()?, &mut context.out);
         out.line(format_args!("Applied maintenance. Current entries: {}", cleanup.after_count()))?;
         let is_trashed_file =
             |step: &&Step| matches!(step.item, Item::Log(_)) && step.fate == Fate::Trash;
@@ -88,7 +88,7 @@ impl Report<'_> {
             ))?;
         }
         if self.options.enforce && self.options.selectors.is_set() && cleanup.removed.is_empty() {
-            out.line("Nothing was removed. `clawstore sessions explain KEY` says whether a session is protected.")?;
+            out.line("Nothing was removed: no session meets these options, or those that do are protected. `clawstore sessions explain KEY` tells whether one is.")?;
         }
         if archived > 0 {
             out.line(format_args!("Archived {}.", count(archived, "session")))?;
@@ -99,7 +99,10 @@ impl Report<'_> {
             out.line("OpenClaw cannot take old runs or files back, but the trash has them: `clawstore sessions --trash` lists them, and `clawstore sessions show NAME` opens one.")?;
         }
         if cleanup.can_be_undone() && (rows + archived > 0 || !are_files_kept_out) {
-            out.line(format_args!("To undo: {}", undo_command(self.target, run)))?;
+            out.line(format_args!(
+                "To undo: {}",
+                undo_command(&install, self.target, run, cleanup)
+            ))?;
         }
         if let Some(Place::Gateway(url)) = &cleanup.place {
             out.line(format_args!(

@@ -1,7 +1,6 @@
 //! `clawstore sessions du`
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use clawstore::ops::Intent;
 use clawstore::ops::admin::{self, BytesByContent, BytesByKind, Footprint};
@@ -121,9 +120,9 @@ fn print_files(out: &mut Output, agent_id: &str, disk: &Footprint) -> Outcome {
             "nothing, since OpenClaw needs them: its memory index, credentials and caches",
         ),
         ("database: free pages", inside.free_pages, &compact),
-        ("its -wal", disk.wal, &compact),
+        ("database: recent writes, in its -wal file", disk.wal, &compact),
         ("OpenClaw's folder", disk.folder.saturating_sub(disk.old_repair_copies), &of_any),
-        ("old copies from its repairs", disk.old_repair_copies, &ours("cleanup --enforce")),
+        ("old copies from OpenClaw's repairs", disk.old_repair_copies, &ours("cleanup --enforce")),
         (
             "imported legacy files",
             disk.import_archive,
@@ -142,12 +141,8 @@ fn print_files(out: &mut Output, agent_id: &str, disk: &Footprint) -> Outcome {
         ("clawstore's store", disk.store, &of_any),
     ];
     out.line(format_args!("Agent {agent_id} has {} on disk", bytes(disk.total())))?;
-    let mut first_with_step = HashMap::new();
     for (name, size, step) in parts.into_iter().filter(|(_, size, _)| *size > 0) {
-        match *first_with_step.entry(step).or_insert(name) {
-            first if first == name => print_part(out, name, size, step)?,
-            first => print_part(out, name, size, &format!("the same as \"{first}\""))?,
-        }
+        print_part(out, name, size, step)?;
     }
     out.line("")
 }

@@ -134,8 +134,9 @@ pub fn run(
             };
         }
         results.extend(keys.iter().map(|key| result_of(verb, key, &plan, consent.dry_run)));
-        applied
-            .extend((applies && plan.can_be_undone()).then(|| (undo_command(&target, &run), plan)));
+        if applies && plan.can_be_undone() {
+            applied.push((undo_command(&*context.install()?, &target, &run, &plan), plan));
+        }
     }
     let outcome =
         report(context, verb, consent.dry_run, &results, (!consent.dry_run).then_some(&run));

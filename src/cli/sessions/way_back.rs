@@ -1,7 +1,9 @@
 //! What the commands that change sessions say about getting things back.
 
+use clawstore::openclaw::{Install, is_plugin_enabled};
 use clawstore::ops::Target;
-use clawstore::ops::removal::Cleanup;
+use clawstore::ops::removal::{Cleanup, Place};
+use clawstore::policy::Fate;
 use clawstore::session::{LogName, key};
 use clawstore::store::Removal;
 
@@ -22,8 +24,15 @@ pub fn command(target: &Target, args: &[&str]) -> String {
     format!("clawstore sessions {}", Vec::from_iter(words).join(" "))
 }
 
-pub fn undo_command(target: &Target, run: &Removal) -> String {
-    command(target, &["restore", "--run", &run.run_id])
+/// The command that takes back what `run` has `done`.
+pub fn undo_command(install: &Install, target: &Target, run: &Removal, done: &Cleanup) -> String {
+    let mut args = vec!["restore", "--run", &run.run_id];
+    // A running Gateway takes a session back only through the plug-in, unless it is just archived.
+    let was_running = matches!(done.place, Some(Place::Gateway(_)));
+    if was_running && !done.keys(&[Fate::Trash]).is_empty() && !is_plugin_enabled(install) {
+        args.push("--restart");
+    }
+    command(target, &args)
 }
 
 /// Says how to make the conversation that is `kept_as` the current one of `key` again.

@@ -158,30 +158,27 @@ impl AgentDatabase {
             damage.remade.insert(key, (session_id, row));
         }
 
-        let mut parts = vec![format!("the database is damaged ({})", sqlite.damage().join(", "))];
-        parts.push("every event that is still whole was read".into());
-        if damage.gaps.is_empty() {
-            parts.push("no gap was found in any conversation".into());
-        } else {
-            let missing =
-                damage.gaps.iter().fold(0_u64, |sum, gap| sum.saturating_add(gap.missing));
-            parts.push(format!(
-                "{} transcript(s) lack at least {missing} event(s)",
-                damage.gaps.len()
-            ));
+        let mut sentences =
+            vec![format!("the database is damaged ({})", sqlite.damage().join(", "))];
+        let missing = damage.gaps.iter().fold(0_u64, |sum, gap| sum.saturating_add(gap.missing));
+        sentences.push(match damage.gaps.len() {
+            0 => {
+                "All that is still whole was read, and no gap was found in any conversation".into()
+            }
+            count => format!(
+                "All that is still whole was read, but {count} conversation(s) lack at least \
+                 {missing} event(s)"
+            ),
+        });
+        if let count @ 1.. = damage.remade.len() {
+            sentences.push(format!("The label and settings of {count} session(s) are lost"));
         }
-        if !damage.remade.is_empty() {
-            parts.push(format!(
-                "{} session(s) have lost their label and settings",
-                damage.remade.len()
-            ));
-        }
-        parts.push(
-            "to give OpenClaw a sound one, stop it, run `clawstore doctor --fix` unless you just \
-             have, move this file and its -wal and -shm elsewhere, and run \
+        sentences.push(
+            "To give OpenClaw a sound database, stop it, run `clawstore doctor --fix` unless you \
+             just have, move this file and its -wal and -shm files to another folder, and run \
              `clawstore sessions restore --all`"
                 .into(),
         );
-        Ok(Some(Damage { message: parts.join("; "), ..damage }))
+        Ok(Some(Damage { message: sentences.join(". "), ..damage }))
     }
 }

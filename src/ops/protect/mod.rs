@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use self::service::Service;
 use super::watch::is_watched;
 use crate::error::IoContext;
-use crate::openclaw::{Install, PluginInstaller, Program, has_plugin};
+use crate::openclaw::{Install, PluginInstaller, Program, has_plugin, is_plugin_enabled};
 use crate::store::{OsDisk, create_dirs};
 use crate::{Error, Input, Result, platform};
 
@@ -65,6 +65,8 @@ pub fn protect(install: &Install, request: Protect<'_>) -> Result<Protection> {
     if let Some(dir) = &backup {
         watch_args = vec!["--backup".to_owned(), as_text(dir)?];
     }
+    // This comes first, so that a run that fails can be repeated without the option.
+    remember_backup(install, backup.as_deref())?;
     let service = Service::of(install);
     let protection = match installer(install, request.openclaw)? {
         Some(installer) if installer.is_supported()? => {
@@ -88,7 +90,6 @@ pub fn protect(install: &Install, request: Protect<'_>) -> Result<Protection> {
             Protection { runner, was_in_place: false, is_watching: true, backup }
         }
     };
-    remember_backup(install, protection.backup.as_deref())?;
     if protection.is_watching && !wait_for_watcher(install, true)? {
         let log = if protection.runner == Runner::Plugin { "Gateway's" } else { "service's" };
         return Err(Error::NoWatcher {
@@ -115,6 +116,11 @@ pub fn unprotect(install: &Install, openclaw: Option<&Path>) -> Result<Vec<Runne
         wait_for_watcher(install, false)?;
     }
     Ok(removed)
+}
+
+/// Whether the plug-in is set up, and only waits for a stopped Gateway to start its watcher.
+pub fn awaits_gateway(install: &Install) -> bool {
+    is_plugin_enabled(install) && install.running_process().is_none()
 }
 
 /// `None` if no program was named and none is on `PATH`, as when OpenClaw runs in a container.

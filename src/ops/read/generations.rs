@@ -71,7 +71,9 @@ impl Subject {
             Some(Match { target, found: Found::Logs(ref logs), .. })
                 if let Some(log) = logs.last() =>
             {
-                let current = if removed { current_when_removed(target, logs, log)? } else { None };
+                let has_choice = removed && logs.len() > 1;
+                let current =
+                    if has_choice { current_when_removed(target, logs, log)? } else { None };
                 Ok((target, Self::Log(current.unwrap_or(log).clone())))
             }
             _ if removed => Err(Missing::InTrash { given: given.to_owned() }.into()),

@@ -30,8 +30,7 @@ pub(super) fn arrivals(target: &Target, backup: Option<&Path>) -> Result<Vec<Arr
 /// accident.
 pub fn refuse_if_taken_over(target: &Target) -> Result<()> {
     let Some(location) = target.location() else { return Ok(()) };
-    let has_data = location.index().exists() || location.database()?.is_some();
-    if has_data || target.store()?.is_none() || target.owner()? != Owner::Store {
+    if location.has_rows_file()? || target.store()?.is_none() || target.owner()? != Owner::Store {
         return Ok(());
     }
     // A runtime's own store never had a source.

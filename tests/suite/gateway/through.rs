@@ -104,6 +104,26 @@ fn our_plan_goes_as_deletes_and_what_went_can_be_restored() {
 }
 
 #[test]
+fn the_printed_undo_restarts_a_gateway_that_lacks_the_plugin() {
+    for has_plugin in [false, true] {
+        let sandbox = install();
+        let gateway = declare(&sandbox, sandbox.file("sessions.json"), delete);
+        if has_plugin {
+            sandbox.write(".openclaw/extensions/clawstore/package.json", "{}");
+            sandbox.config(json!({
+                "gateway": {"port": gateway.port, "auth": {"token": "right"}},
+                "plugins": {"entries": {"clawstore": {"enabled": true}}},
+            }));
+        }
+        for change in [&["sessions", "delete", "cron:job:run:2", "--yes"], &CLEANUP[..3]] {
+            let said = sandbox.ok(change).stdout;
+            let undo = said.lines().find(|line| line.starts_with("To undo: ")).unwrap();
+            assert_eq!(undo.ends_with(" --restart"), !has_plugin, "{undo}");
+        }
+    }
+}
+
+#[test]
 fn a_row_that_changes_at_the_last_moment_stays() {
     let sandbox = install();
     let mut calls = 0;

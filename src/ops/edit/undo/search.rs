@@ -135,13 +135,15 @@ impl Earlier {
         let Some(log) = &self.log else { return Forgetting::Rewind };
         let known = Known::of(&now.lines);
         let lines = &self.branch.lines;
-        if log.is_removed() {
+        let shares_lines = lines.iter().any(|line| known.has(line));
+        // A chat that was deleted and restored has its earlier generations among the removed.
+        if log.is_removed() && !shares_lines {
             Forgetting::Deletion
         } else if log.kind() == LogKind::Archive(ArchiveReason::Reset) {
             Forgetting::Reset
         } else if lines.first().is_some_and(|line| known.has(line)) {
             Forgetting::Rewind
-        } else if lines.iter().any(|line| known.has(line)) {
+        } else if shares_lines {
             Forgetting::Trim
         } else if log.is_copy() {
             // A trim keeps the last lines, so an empty chat was rewound to its start. Otherwise the

@@ -22,7 +22,7 @@ pub(crate) fn look_for_openclaw(target: &Target) -> Result<Presence> {
     let Some(mirror) = &target.mirror else { return Ok(Presence::Absent) };
     let location = &mirror.location;
     let mut presence = Presence::Absent;
-    let has_files = location.index().exists() || location.database()?.is_some();
+    let has_files = location.has_rows_file()?;
     let by_lock = mirror.running_process().or_else(|| location.process_in_turn());
     if let Some(install) = mirror.install.as_ref().filter(|_| !target.reach.never_connects)
         && (has_files || by_lock.is_some())
