@@ -19,9 +19,10 @@ const OPENCLAW_SUBCOMMANDS: [&str; 7] =
 /// It works before any migration. Given an earlier backup, it writes only what is new, and
 /// mends whatever is damaged there. It includes the attachments that the sessions name.
 ///
-/// DIR becomes the default or the chosen agent's store, which opens with --store DIR. Unless one is
-/// chosen, the other agents' go to DIR/agents/ID/clawstore. With --all-agents all go there, which
-/// makes DIR a state directory.
+/// It covers every agent unless one is chosen. DIR becomes a store of the default or the chosen
+/// agent, which opens with --store DIR, and each other agent goes to DIR/agents/ID/clawstore.
+/// --all-agents changes only the layout: the default agent goes under agents/ as well, so that DIR
+/// can be used as OPENCLAW_STATE_DIR.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -190,7 +190,7 @@ fn after_missing(missing: &Missing) -> &'static str {
         Missing::RemovedSession { .. } => {
             "add --trash to read it, or bring it back with `clawstore sessions restore`"
         }
-        Missing::InTrash { .. } | Missing::Run { .. } => {
+        Missing::InTrash { .. } | Missing::Run { .. } | Missing::AnyRun => {
             "`clawstore sessions --trash` lists what is there"
         }
         Missing::Anywhere { .. } => {

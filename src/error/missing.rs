@@ -23,6 +23,9 @@ pub enum Missing {
     #[error("the trash has nothing from the run `{id}`")]
     Run { id: String },
 
+    #[error("no cleanup, deletion or archiving is left to undo")]
+    AnyRun,
+
     #[error("{key} has no transcript")]
     Transcript { key: String },
 

@@ -63,6 +63,13 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             "Compaction failed for session {key}: {}.",
             reason.trim_end_matches('.')
         )));
+        if max_lines.is_none() {
+            output::to_stderr(
+                "hint: the Gateway got no usable summary, and gave that \
+                 reason; try again, name another model in agents.defaults.compaction.model, or \
+                 use --max-lines, which needs no model",
+            );
+        }
         return Err(Failure::Answered);
     }
     if context.json {

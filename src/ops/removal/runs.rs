@@ -130,7 +130,7 @@ pub fn last_run(targets: &[Target]) -> Result<String> {
     let listed = targets.first().map(listed_runs).unwrap_or_default();
     let order = |run: &Run| (listed.iter().position(|id| *id == run.id), run.at_ms);
     let latest = candidates.into_iter().flatten().max_by_key(order);
-    Ok(latest.ok_or_else(|| Missing::Run { id: "last".to_owned() })?.id)
+    Ok(latest.ok_or(Missing::AnyRun)?.id)
 }
 
 /// Those of `targets` in which the run has anything left to undo. One run can span agents.
