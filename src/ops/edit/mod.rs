@@ -12,7 +12,7 @@ mod undo;
 pub use compact::{Compaction, trim};
 #[cfg(feature = "summaries")]
 pub use compact::{Summariser, summarise};
-pub(super) use forgotten::stay_forgotten;
+pub(super) use forgotten::{each_stay_forgotten, stay_forgotten};
 pub use repair::{Mend, Mending, Repair, plan_repair, repair};
 pub use rewind::{Rewind, failing_turns, plan_rewind, rewind};
 pub use undo::{Forgetting, Undo, plan_undo, undo};

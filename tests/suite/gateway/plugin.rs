@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::agent_database::AgentDatabaseWriter;
 use crate::ingest::feed;
-use crate::sandbox::{STARTED_AT_MS, Sandbox};
+use crate::sandbox::{STARTED_AT_MS, STORE, Sandbox};
 use crate::stand_in::StandIn;
 use crate::undoing::{entries, remembered};
 
@@ -133,6 +133,34 @@ impl Live {
         )
     }
 
+    /// Puts an empty database in its place, as OpenClaw does after a loss.
+    fn lose_database(&self) {
+        let mut host = self.host();
+        let elsewhere = AgentDatabaseWriter::create(&self.sandbox.path("elsewhere"), "main", 23);
+        let lost = std::mem::replace(&mut host.database, elsewhere).path.clone();
+        // Kept until the new one exists, which then cannot get the same inode.
+        std::fs::rename(&lost, self.sandbox.path("lost")).unwrap();
+        host.database = AgentDatabaseWriter::create(&self.sandbox.path(".openclaw"), "main", 23);
+    }
+
+    /// Does what `openclaw memory forget` does.
+    fn forget(&self, id: &str) {
+        self.host().database.run(&format!(
+            "CREATE TABLE IF NOT EXISTS memory_session_tombstones (session_id TEXT PRIMARY KEY);
+             INSERT INTO memory_session_tombstones (session_id) VALUES ('{id}')"
+        ));
+    }
+
+    /// Runs `command`, after which the chat `key` must not find its word "plum".
+    #[track_caller]
+    fn keeps_out_of_memory(&self, command: &[&str], key: &str) {
+        let warning = self.sandbox.ok(command).stderr;
+        let request = json!({"caller": {"sessionKey": key}, "input": {"query": "plum"}});
+        let found = feed(self.sandbox.command(&["plugin", "search"]), request.to_string());
+        assert!(found.stdout.contains("found nothing"), "{}", found.stdout);
+        assert!(warning.contains("openclaw memory forget --agent main --session"), "{warning}");
+    }
+
     fn type_undo(&self, mut request: Value) -> String {
         request["sessionKey"] = KEY.into();
         feed(self.sandbox.command(&["plugin", "undo"]), request.to_string()).stdout
@@ -244,16 +272,8 @@ fn an_agent_that_the_gateways_cached_health_lacks_is_asked_for_afresh() {
 #[test]
 fn a_lost_chat_is_joined_to_its_newer_turns() {
     let live = Live::new("a");
-    let state = live.sandbox.path(".openclaw");
-    {
-        let mut host = live.host();
-        let elsewhere = AgentDatabaseWriter::create(&live.sandbox.path("elsewhere"), "main", 23);
-        let lost = std::mem::replace(&mut host.database, elsewhere).path.clone();
-        // Kept until the new one exists, which then cannot get the same inode.
-        std::fs::rename(&lost, live.sandbox.path("lost")).unwrap();
-        host.database = AgentDatabaseWriter::create(&state, "main", 23);
-        add_chat(&host.database, "s1", STARTED_AT_MS + 1000, "b");
-    }
+    live.lose_database();
+    add_chat(&live.host().database, "s1", STARTED_AT_MS + 1000, "b");
     live.sandbox.run(&["sessions"]).exits(3);
     let said = live.sandbox.ok(&["sessions", "restore", "--all"]).stdout;
     insta::assert_snapshot!(said, @"Restored agent:main:chat, in front of its newer turns.");
@@ -329,16 +349,40 @@ fn a_chat_that_was_kept_out_of_memory_stays_out_under_its_new_id() {
         let stray = json!({"role": "toolResult", "toolCallId": "gone", "content": []});
         let stray = json!({"type": "message", "id": "x", "message": stray});
         live.host().database.append("s0", &stray.to_string());
-        live.host().database.run(
-            "CREATE TABLE IF NOT EXISTS memory_session_tombstones (session_id TEXT PRIMARY KEY);
-             INSERT INTO memory_session_tombstones (session_id) VALUES ('s0')",
-        );
-        let warning = live.sandbox.ok(&["sessions", command, "chat"]).stderr;
-        assert!(warning.contains("openclaw memory forget --agent main --session"), "{warning}");
-        let request = json!({"caller": {"sessionKey": KEY}, "input": {"query": "plum"}});
-        let found = feed(live.sandbox.command(&["plugin", "search"]), request.to_string());
-        assert!(found.stdout.contains("found nothing"), "{}", found.stdout);
+        live.forget("s0");
+        live.keeps_out_of_memory(&["sessions", command, "chat"], KEY);
     }
+}
+
+#[test]
+fn a_generation_that_was_kept_out_of_memory_stays_out_as_a_session_of_its_own() {
+    let live = Live::new("plum");
+    add_chat(&live.host().database, "s1", STARTED_AT_MS + 1000, "b");
+    live.forget("s0");
+    live.keeps_out_of_memory(&["sessions", "restore", "s0", "--as", "old"], "agent:main:old");
+}
+
+#[test]
+fn a_chat_that_was_kept_out_of_memory_stays_out_after_the_database_was_lost() {
+    let live = Live::new("plum");
+    live.forget("s0");
+    live.sandbox.ok(&["doctor", "--fix"]);
+    live.lose_database();
+    live.keeps_out_of_memory(&["sessions", "restore", "--all"], KEY);
+}
+
+#[test]
+fn a_generation_that_only_the_store_has_is_copied_and_is_no_conflict() {
+    let live = Live::new("a");
+    add_chat(&live.host().database, "s1", STARTED_AT_MS + 1000, "b");
+    live.sandbox.ok(&["backup", "usb"]);
+    live.lose_database();
+    std::fs::remove_dir_all(live.sandbox.path(STORE)).unwrap();
+    live.sandbox.ok(&["sessions", "restore", "--all", "--from", "usb"]);
+    assert_eq!(live.sandbox.ok(&["sessions", "restore", "s0", "--as", "old"]).stderr, "");
+    assert_eq!(live.sandbox.ok(&["sessions", "show", "old"]).stdout.matches("    a\n").count(), 1);
+    live.sandbox.ok(&["sessions", "undo", "chat"]);
+    assert_eq!(live.remembers(), "a b", "the chat still has its earlier generation");
 }
 
 #[test]

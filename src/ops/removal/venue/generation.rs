@@ -19,6 +19,12 @@ impl Ids {
         Ok(Self(transcripts.map(|found| found.log.generation_id().to_owned()).collect()))
     }
 
+    /// Treats `id` as in use from now on.
+    #[cfg(feature = "gateway")]
+    pub(super) fn reserve(&mut self, id: &str) {
+        self.0.insert(id.to_owned());
+    }
+
     /// Lets `session` keep its id only if that is unused, and its key has no `live` session.
     pub(super) fn assign(&mut self, session: &mut Session, live: Option<&Session>, now_ms: i64) {
         match live {

@@ -9,7 +9,7 @@ use super::{Arrival, Edit, locked_store};
 use crate::mirror::{Coverage, retrying};
 use crate::ops::edit::branch::{Known, Transcript};
 use crate::ops::view;
-use crate::session::{Chunk, Chunks, LogName, Sessions};
+use crate::session::{Chunk, Chunks, Log, LogName, Sessions};
 use crate::{Missing, Result};
 
 /// Restores each arrival, and removes it from the trash once the database has been seen to hold it.
@@ -23,6 +23,13 @@ pub(super) fn put_back(
     // The lock is not kept, since the watcher has to go on copying the other chats.
     let store = locked_store(target, false)?.unlock();
     let mut ids = Ids::in_use(&mirror.source()?)?;
+    // The plug-in writes a transcript anew, so under the same id it would displace the store's.
+    let generations = arrivals.iter().filter_map(Arrival::generation);
+    for id in generations.map(Log::generation_id) {
+        if store.snapshot()?.log_named(&LogName::for_session(id))?.is_some() {
+            ids.reserve(id);
+        }
+    }
     for arrival in arrivals {
         let Some(key) = arrival.key() else { continue };
         Draft::new(target, mirror, client, key).publish(&mut |source, live| {
