@@ -210,7 +210,7 @@ fn an_erasure_names_the_backup_and_the_step_that_clears_it() {
     let scrub = sandbox.command(&["sessions", "scrub", "--yes"]);
     assert_printed!(crate::ingest::feed(scrub, "marigold").exits(0).stdout, @r"
     ma… (8 characters): 1 place
-    Masked 1 place in agent main.
+    Masked 1 place in agent main, copies and logs included.
       agent:main:chat
     Change the secret too: the model's provider and the chat's channel have seen it.
     Your latest backup may keep it until its next update. To update it now, run `clawstore backup ~/nightly`.

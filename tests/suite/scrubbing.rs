@@ -89,7 +89,7 @@ fn what_is_left_is_named_and_a_short_text_is_refused() {
     sandbox.put("notes.txt", SECRET);
     assert_printed!(scrub(&sandbox).exits(3).stdout, @r"
     zq7l… (16 characters): 7 places
-    Masked 7 places in agent main.
+    Masked 7 places in agent main, copies and logs included.
       agent:main:hook:gone
       agent:main:main
       o.jsonl.reset.[time]
@@ -119,7 +119,7 @@ fn the_preview_and_the_audit_name_the_same_sessions_and_no_other_word_goes() {
     sandbox.session("hook:code", "s2", 0, &["https://example.org/v1/orders2026 sys.argv[1]"]);
     insta::assert_snapshot!(sandbox.ok(&["sessions", "scrub", "--secrets", "--dry-run"]).stdout, @r"
     zq7l… (16 characters): 3 places
-    Would mask 3 places in agent main.
+    Would mask 3 places in agent main, copies and logs included.
       agent:main:hook:bare
       agent:main:main
     Change the secret too: the model's provider and the chat's channel have seen it.
@@ -150,7 +150,7 @@ fn it_tells_of_a_text_that_it_did_not_find_and_of_one_that_a_session_needs() {
     insta::assert_snapshot!(feed(sandbox.command(SCRUB), "+15550100123\nblue hrose 77\n").exits(3).stdout, @r"
     +15… (12 characters): 1 place
     blu… (13 characters): NOT FOUND in any session; if you expected it here, check its spelling
-    Masked 1 place in agent main.
+    Masked 1 place in agent main, copies and logs included.
       agent:main:sms:direct:+15550100123 (1 of the 2 texts)
     Some of it is still in:
       session agent:main:sms:direct:+15550100123
@@ -170,7 +170,7 @@ fn a_cli_backend_starts_anew_and_its_own_history_is_named() {
     sandbox.write(".claude/projects/-home-ann/native-1.jsonl", SECRET);
     assert_printed!(scrub(&sandbox).exits(3).stdout, @r"
     zq7l… (16 characters): 7 places
-    Masked 7 places in agent main.
+    Masked 7 places in agent main, copies and logs included.
       agent:main:hook:gone
       agent:main:main
       o.jsonl.reset.[time]
@@ -191,7 +191,7 @@ fn a_log_that_is_damaged_is_named_until_it_has_been_repaired() {
     crate::recovery::spoil(&sandbox, "s.jsonl");
     assert_printed!(scrub(&sandbox).exits(3).stdout, @r"
     zq7l… (16 characters): 6 places
-    Masked 6 places in agent main.
+    Masked 6 places in agent main, copies and logs included.
       agent:main:hook:gone
       agent:main:main
       o.jsonl.reset.[time]

@@ -116,7 +116,10 @@ impl Report<'_> {
         }
         self.print_erased(out, "Erased for good")?;
         if cleanup.reclaimed_bytes > 0 {
-            out.line(format_args!("The store shrank by {}.", bytes(cleanup.reclaimed_bytes)))?;
+            out.line(format_args!(
+                "Freed {} of unused space in clawstore's store.",
+                bytes(cleanup.reclaimed_bytes)
+            ))?;
         }
         self.print_limits(out)?;
         if self.options.enforce {

@@ -63,7 +63,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         parts.push(Part::planned(target, |target| removal::plan_scrub(target, &texts))?);
     }
     let shown = hide(&texts, &parts);
-    let record_count = parts.iter().map(|part| part.erasure.record_count).sum();
+    let is_found = parts.iter().any(|part| part.erasure.record_count > 0);
     let dry_run = args.consent.dry_run;
     // Even with nothing to mask, a run that was cut short may have left work to finish.
     if !texts.is_empty() || args.consent.yes {
@@ -71,9 +71,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             print(&mut context.out, &shown, &parts, true)?;
             context.out.flush()?;
         }
-        let question =
-            format!("Mask them in {}? This cannot be undone.", count(record_count, "record"));
-        args.consent.ask(context, &question)?;
+        args.consent.ask(context, "Mask these places? This cannot be undone.")?;
         if !dry_run {
             erasure::carry_out(&mut parts, &args.writing.restart)?;
         }
@@ -89,7 +87,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         context.out.line("Nothing looks like a key, a token or a password.")?;
     } else {
         print(&mut context.out, &shown, &parts, dry_run)?;
-        if record_count > 0 {
+        if is_found {
             context.out.line(
                 "Change the secret too: the model's provider and the chat's channel have seen it.",
             )?;
@@ -151,7 +149,10 @@ fn print(out: &mut Output, shown: &[Shown], parts: &[Part], is_plan: bool) -> Ou
     let verb = if is_plan { "Would mask" } else { "Masked" };
     for part in parts {
         let places = count(part.erasure.place_counts.iter().flatten().sum(), "place");
-        out.safe_line(format_args!("{verb} {places} in agent {}.", part.target.agent_id()))?;
+        out.safe_line(format_args!(
+            "{verb} {places} in agent {}, copies and logs included.",
+            part.target.agent_id()
+        ))?;
         for (name, texts) in &part.erasure.masked_sessions {
             match shown.len() {
                 1 => out.safe_line(format_args!("  {name}"))?,
