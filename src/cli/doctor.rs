@@ -130,8 +130,13 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
 }
 
 fn migrate(target: &Target, args: &Args, line: &ProgressLine) -> clawstore::Result<Diagnosis> {
-    if args.accept_loss {
-        admin::accept_loss(target)?;
+    if args.accept_loss
+        && let lost @ 1.. = admin::accept_loss(target)?
+    {
+        output::to_stderr(&format!(
+            "Accepted the loss of {}. Nothing was erased: see `clawstore sessions --trash`.",
+            count(lost, "session")
+        ));
     }
     if args.hand_back {
         let target = Secrets::default().apply(target.clone(), None, &args.program);

@@ -266,8 +266,8 @@ impl Mirror {
         Ok(())
     }
 
-    /// Turns the sessions that OpenClaw has lost into ordinary trash.
-    pub fn accept_loss(&self, store: &Store) -> Result<()> {
+    /// Turns the sessions that OpenClaw has lost into ordinary trash, and returns how many.
+    pub fn accept_loss(&self, store: &Store) -> Result<u64> {
         let store = &store.lock_maintenance()?;
         let (snapshot, removal) = (store.snapshot()?, Removal::new(DROPPED, clock::now_ms()));
         let mut keys = Vec::new();
@@ -280,6 +280,7 @@ impl Mirror {
             }
             keys.iter().try_for_each(|key| trash(txn, key, &removal).map(drop))
         })?;
-        Relation::record(store, RoleEvent::LossEnded)
+        Relation::record(store, RoleEvent::LossEnded)?;
+        Ok(lost_in_trash(&snapshot)? + keys.len() as u64)
     }
 }

@@ -306,7 +306,8 @@ fn an_accepted_loss_is_ordinary_trash() {
     let (sandbox, database) = install();
     sandbox.migrate();
     lose(database);
-    sandbox.ok(&["doctor", "--fix", "--accept-loss"]);
+    let said = sandbox.ok(&["doctor", "--fix", "--accept-loss"]).stderr;
+    assert_printed!(said, @"Accepted the loss of 4 sessions. Nothing was erased: see `clawstore sessions --trash`.");
     sandbox.ok(&["sessions"]);
     assert_eq!((sandbox.keys().len(), trash(&sandbox).len()), (0, 4));
 }

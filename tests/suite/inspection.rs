@@ -48,7 +48,7 @@ fn explain_says_what_cleanup_then_does() {
     assert_printed!(home.ok(&["sessions", "explain", "hook:old"])
             .stdout, @r"
     Session:     agent:main:hook:old
-    Class:       direct, made by the runtime
+    Class:       automated, such as a cron job, a webhook or a subagent
     Started:     [time] +00:00
     Interaction: [time] +00:00
     Updated:     [time] +00:00

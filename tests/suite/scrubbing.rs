@@ -99,7 +99,7 @@ fn what_is_left_is_named_and_a_short_text_is_refused() {
     Change the secret too: the model's provider and the chat's channel have seen it.
     If you have a backup, run this again with `--store BACKUP_DIR`. If you have an export, delete it.
     ");
-    assert_printed!(feed(sandbox.command(SCRUB), "pin\n").exits(1).stderr, @"error: a text to scrub needs at least 6 characters, and must differ from the mask [scrubbed] and its parts");
+    assert_printed!(feed(sandbox.command(SCRUB), "pin\n").exits(1).stderr, @"error: each text to scrub needs at least 6 characters, and must not be a part of [scrubbed]; nothing was changed");
     feed(sandbox.command(SCRUB), "").exits(2);
 }
 

@@ -106,7 +106,7 @@ impl Report<'_> {
         }
         if let Some(Place::Gateway(url)) = &cleanup.place {
             out.line(format_args!(
-                "OpenClaw's Gateway at {url} removes its unused files and keeps to maxDiskBytes by itself."
+                "Unused files and the maxDiskBytes limit were left to the Gateway at {url}, which sees to them itself."
             ))?;
         }
         print_worktrees(out, cleanup)?;

@@ -103,23 +103,17 @@ impl Explanation {
 
     fn print(&self, out: &mut Output) -> Outcome {
         let Self { session, class, .. } = self;
-        let classes = [
-            (class.durable, "a lasting chat"),
-            (class.synthetic, "made by the runtime"),
-            (class.model_run, "model probe"),
-        ];
-        let classes = classes.into_iter().filter_map(|(holds, name)| holds.then_some(name));
+        let class = match Kind::of(session) {
+            _ if class.model_run => "a one-off test of a model",
+            _ if class.synthetic => "automated, such as a cron job, a webhook or a subagent",
+            Kind::Group => "a group or a channel",
+            _ if class.durable => "the main session or a thread",
+            _ => "an ordinary conversation",
+        };
         let time = |at_ms: Option<i64>| at_ms.map_or("unknown".to_owned(), local_time);
         let lines = [
             ("Session", session.key.clone()),
-            (
-                "Class",
-                [Kind::of(session).as_str()]
-                    .into_iter()
-                    .chain(classes)
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            ),
+            ("Class", class.to_owned()),
             ("Started", time(session.started_at_ms())),
             ("Interaction", time(session.last_interaction_at_ms())),
             ("Updated", time(session.updated_at_ms())),

@@ -173,7 +173,7 @@ fn print(out: &mut Output, restored: &[(&Target, Restored)]) -> Outcome {
                 "Left {name} in the trash: OpenClaw can take it back only as a session of its own. Restore it with --as NEW_KEY."
             ),
             _ if *skipped => format!("Left {name} in the trash: OpenClaw cannot take it back."),
-            _ if *joined => format!("Restored {name}, in front of its newer turns."),
+            _ if *joined => format!("Restored {name}, and kept what was said since."),
             (Some(key), Some(log)) => format!("Restored {log} as {key}."),
             _ => format!("Restored {name}."),
         })?;

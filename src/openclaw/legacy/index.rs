@@ -252,14 +252,14 @@ impl Index {
             let what = match len {
                 0 if keys.is_empty() && offset_bytes == 0 => "the index is empty".to_owned(),
                 0 => "the index is cut short or lacks a comma".to_owned(),
-                _ => format!("{len} bytes are no whole row and are quarantined"),
+                _ => format!("{len} bytes cannot be read as a session, and are kept apart"),
             };
             report(
                 "index_damaged",
                 offset_bytes,
                 &what,
                 "every whole row and every transcript is kept. To give OpenClaw a sound file, stop it, run \
-                 `clawstore doctor --fix`, move this file out of its folder, and run \
+                 `clawstore doctor --fix` unless you just have, move this file out of its folder, and run \
                  `clawstore sessions restore --all`",
             );
         }

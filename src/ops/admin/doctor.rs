@@ -93,13 +93,14 @@ pub fn hand_back(target: &Target, now_ms: i64) -> Result<BTreeSet<String>> {
 }
 
 /// Ends the alarm about sessions that OpenClaw has lost. They stay in the trash, on its usual
-/// terms.
-pub fn accept_loss(target: &Target) -> Result<()> {
+/// terms. Returns how many there are.
+pub fn accept_loss(target: &Target) -> Result<u64> {
     target.read(Scope::Rows, |_| Ok(()))?;
-    if let Some((mirror, store)) = target.mirror.as_ref().zip(target.store()?) {
-        mirror.accept_loss(&store)?;
-    }
-    target.read(Scope::Rows, |_| Ok(()))
+    let count = match target.mirror.as_ref().zip(target.store()?) {
+        Some((mirror, store)) => mirror.accept_loss(&store)?,
+        None => 0,
+    };
+    target.read(Scope::Rows, |_| Ok(count))
 }
 
 pub(in crate::ops) fn migrate(

@@ -96,7 +96,7 @@ impl Mask {
     pub fn of(texts: &BTreeSet<String>) -> Result<Self> {
         if texts.iter().any(|text| text.chars().count() < MIN_CHARS || SCRUBBED.contains(&**text)) {
             let why = format!(
-                "a text to scrub needs at least {MIN_CHARS} characters, and must differ from the mask {SCRUBBED} and its parts"
+                "each text to scrub needs at least {MIN_CHARS} characters, and must not be a part of {SCRUBBED}; nothing was changed"
             );
             return Err(Error::invalid(Input::Argument, why));
         }

@@ -276,7 +276,7 @@ fn a_lost_chat_is_joined_to_its_newer_turns() {
     add_chat(&live.host().database, "s1", STARTED_AT_MS + 1000, "b");
     live.sandbox.run(&["sessions"]).exits(3);
     let said = live.sandbox.ok(&["sessions", "restore", "--all"]).stdout;
-    insta::assert_snapshot!(said, @"Restored agent:main:chat, in front of its newer turns.");
+    insta::assert_snapshot!(said, @"Restored agent:main:chat, and kept what was said since.");
     assert_eq!(live.remembers(), "a b");
     live.sandbox.ok(&["sessions"]);
 }

@@ -84,7 +84,7 @@ fn our_plan_goes_as_deletes_and_what_went_can_be_restored() {
                 .stdout
                 .contains(&gateway.url())
         );
-        assert!(sandbox.ok(&CLEANUP[..3]).stdout.contains("maxDiskBytes by itself"));
+        assert!(sandbox.ok(&CLEANUP[..3]).stdout.contains("were left to the Gateway"));
         assert_eq!(gateway.calls("sessions.delete").len(), 3);
         assert!(
             sandbox
