@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clawstore::ops::admin::{self, ByteCounts, Diagnosis};
 use clawstore::ops::{Intent, Target, protect, watch};
-use clawstore::session::{SourceFormat, clock};
+use clawstore::session::{Severity, SourceFormat, clock};
 use serde_json::{Value, json};
 
 use super::args::Selector;
@@ -113,7 +113,10 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
             .try_for_each(|line| context.out.line(line))?;
         let follows = reports.iter().any(|report| report.diagnosis.follows);
         let install = context.install()?;
-        if fix && follows && !watch::is_watched(&install)? && !protect::awaits_gateway(&install) {
+        let is_protected = watch::is_watched(&install)? || protect::awaits_gateway(&install);
+        // An error has a more urgent step of its own.
+        let has_error = findings.iter().any(|finding| finding.severity == Severity::Error);
+        if fix && follows && !is_protected && !has_error {
             context
                 .out
                 .line("\nTo have each new turn copied as it happens, run `clawstore protect`.")?;

@@ -48,6 +48,10 @@ impl Protection {
         })
     }
 
+    fn lacks_watcher(&self) -> bool {
+        self.follows_openclaw && !self.is_watched && !self.awaits_gateway
+    }
+
     /// The most urgent complaint, with the step that ends it.
     pub fn advice(&self, now_ms: i64) -> Option<String> {
         let is_older = |at_ms: i64, limit_ms| now_ms.saturating_sub(at_ms) > limit_ms;
@@ -63,7 +67,7 @@ impl Protection {
             _ if self.is_behind => {
                 "The newest turns cannot be copied. Run `clawstore doctor --fix` to see why."
             }
-            _ if self.follows_openclaw && !self.is_watched && !self.awaits_gateway => {
+            _ if self.lacks_watcher() => {
                 "New turns are copied only when you run a command. Run `clawstore protect`."
             }
             _ if self.is_watched
@@ -86,7 +90,10 @@ impl Protection {
     pub fn print(&self, out: &mut Output, now_ms: i64) -> Outcome {
         match self.caught_up_at_ms {
             Some(at_ms) => {
-                out.line(format!("Protected: up to {}", format::age(now_ms, Some(at_ms))))?
+                // "Protected" would read as an all-clear.
+                let is_at_risk = self.has_loss || self.is_behind || self.lacks_watcher();
+                let title = if is_at_risk { "Copied:" } else { "Protected:" };
+                out.line(format!("{title:<10} up to {}", format::age(now_ms, Some(at_ms))))?
             }
             None if self.has_sessions => out.line("Protected: no")?,
             None => out.line("Protected: there are no sessions yet")?,

@@ -398,6 +398,18 @@ fn du_sorts_bytes_by_session_kind_and_content() {
 }
 
 #[test]
+fn du_tells_the_sessions_in_a_store_from_the_rest_of_it() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s0", 0, &["hello"]);
+    sandbox.migrate();
+    let printed = sandbox.ok(&["sessions", "du"]).stdout;
+    let size_of =
+        |part: &str| printed.lines().find_map(|line| line.split_once(part)).unwrap().0.trim();
+    assert_eq!(size_of("clawstore's store: sessions"), size_of(" of sessions in "));
+    assert!(size_of("clawstore's store: its indexes").ends_with(" KiB"), "{printed}");
+}
+
+#[test]
 fn the_active_key_protects_with_or_without_its_prefix() {
     in_every_venue(stale_install, |sandbox| {
         for key in ["agent:main:hook:a", "Hook:A"] {

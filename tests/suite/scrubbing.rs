@@ -149,7 +149,7 @@ fn it_tells_of_a_text_that_it_did_not_find_and_of_one_that_a_session_needs() {
     });
     insta::assert_snapshot!(feed(sandbox.command(SCRUB), "+15550100123\nblue hrose 77\n").exits(3).stdout, @r"
     +15… (12 characters): 1 place
-    blu… (13 characters): NOT FOUND in any session; if you expected it here, check its spelling
+    blu… (13 characters): NOT FOUND in any session; if you have not scrubbed it before, check its spelling
     Masked 1 place in agent main, copies and logs included.
       agent:main:sms:direct:+15550100123 (1 of the 2 texts)
     Some of it is still in:

@@ -229,7 +229,7 @@ fn status_leads_with_the_most_urgent_complaint() {
     Backup:    none
     The sessions have no copy. Run `clawstore protect`.
 
-    Protected: up to just now
+    Copied:    up to just now
     Watcher:   not running
     Backup:    none
     New turns are copied only when you run a command. Run `clawstore protect`.

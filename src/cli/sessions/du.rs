@@ -26,13 +26,27 @@ pub struct Args {
     limit: u64,
 }
 
+/// One agent's share of the disk.
+struct Disk<'a> {
+    agent_id: &'a str,
+    files: Footprint,
+    /// How much of the store is sessions. `None` if they were measured in OpenClaw's data.
+    stored_session_bytes: Option<u64>,
+}
+
 pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let targets = context.targets(&selector.configured()?, Intent::Read)?;
     let (mut kinds, mut contents) = (BytesByKind::default(), BytesByContent::default());
     let (mut sessions, mut paths, mut disks) = (Vec::new(), Vec::new(), Vec::new());
     for target in &targets {
         let usage = admin::disk_usage(target)?;
-        disks.push((target.agent_id(), admin::footprint(target)?));
+        let is_of_the_store = usage.path == target.store_dir();
+        let session_bytes = usage.by_session.values().map(BytesByKind::total).sum();
+        disks.push(Disk {
+            agent_id: target.agent_id(),
+            files: admin::footprint(target)?,
+            stored_session_bytes: is_of_the_store.then_some(session_bytes),
+        });
         target.release();
         contents += usage.by_content;
         usage.by_session.values().for_each(|bytes| kinds += *bytes);
@@ -49,9 +63,9 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
 
     if context.json {
         let session = |(agent_id, key, bytes): &(_, _, BytesByKind)| json!({"agentId": agent_id, "key": key, "totalBytes": bytes.total(), "byKind": bytes});
-        let disk = |(agent_id, disk): &(&str, Footprint)| json!({"agentId": agent_id, "diskBytes": disk.total(), "parts": disk});
+        let disk = |Disk { agent_id, files, .. }: &Disk<'_>| json!({"agentId": agent_id, "diskBytes": files.total(), "parts": files});
         return context.out.json(&json!({
-            "diskBytes": disks.iter().map(|(_, disk)| disk.total()).sum::<u64>() + media_bytes,
+            "diskBytes": disks.iter().map(|disk| disk.files.total()).sum::<u64>() + media_bytes,
             "mediaBytes": media_bytes,
             "disks": disks.iter().map(disk).collect::<Value>(),
             "paths": paths, "totalBytes": kinds.total(), "byKind": kinds, "byContent": contents,
@@ -59,7 +73,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         }));
     }
     let out = &mut context.out;
-    disks.iter().try_for_each(|(agent_id, disk)| print_files(out, agent_id, disk))?;
+    disks.iter().try_for_each(|disk| print_files(out, disk))?;
     if media_bytes > 0 {
         let step = "clawstore sessions purge --restart KEY, for that session's own; or set attachments.ttlHours in openclaw.json, and OpenClaw deletes all that are older";
         out.line("All agents share")?;
@@ -95,7 +109,9 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     )
 }
 
-fn print_files(out: &mut Output, agent_id: &str, disk: &Footprint) -> Outcome {
+fn print_files(out: &mut Output, disk: &Disk<'_>) -> Outcome {
+    let Disk { agent_id, files: disk, stored_session_bytes } = disk;
+    let stored_sessions = stored_session_bytes.unwrap_or(disk.store).min(disk.store);
     let ours = |command: &str| format!("clawstore sessions {command} --agent {agent_id}");
     let purge = format!("erasing a session for good, with `{}`", ours("purge --restart KEY"));
     let of_sessions = format!(
@@ -138,7 +154,12 @@ fn print_files(out: &mut Output, agent_id: &str, disk: &Footprint) -> Outcome {
             disk.other,
             "deleting any `.corrupt-` database that you no longer need; the rest is OpenClaw's models and credentials",
         ),
-        ("clawstore's store", disk.store, &of_any),
+        ("clawstore's store: sessions", stored_sessions, &of_any),
+        (
+            "clawstore's store: its indexes and spare room",
+            disk.store - stored_sessions,
+            "erasing sessions, which shrinks the indexes too; a part of this stays even in an empty store",
+        ),
     ];
     out.line(format_args!("Agent {agent_id} has {} on disk", bytes(disk.total())))?;
     for (name, size, step) in parts.into_iter().filter(|(_, size, _)| *size > 0) {

@@ -141,7 +141,8 @@ fn print(out: &mut Output, shown: &[Shown], parts: &[Part], is_plan: bool) -> Ou
         let places = match places {
             Some(places) => count(*places, "place"),
             None => {
-                "NOT FOUND in any session; if you expected it here, check its spelling".to_owned()
+                "NOT FOUND in any session; if you have not scrubbed it before, check its spelling"
+                    .to_owned()
             }
         };
         out.safe_line(format_args!("{start}… ({characters} characters): {places}"))?;
