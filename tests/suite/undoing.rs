@@ -258,6 +258,43 @@ fn a_deletion_is_undone_whether_or_not_the_key_is_in_use_again() {
 }
 
 #[test]
+fn what_comes_back_of_a_deleted_chat_is_the_generation_that_was_current() {
+    for (is_migrated, goes_on) in [(false, false), (false, true), (true, false), (true, true)] {
+        // The names of the archives are in neither the order of the generations nor its reverse.
+        for ids in [["s1", "s0", "s2"], ["s2", "s0", "s1"], ["s1", "s2", "s0"]] {
+            println!("migrated: {is_migrated}, goes on: {goes_on}, {ids:?}");
+            let chat = Chat::new(true, &[]);
+            let database = chat.database.as_ref().unwrap();
+            let lines = |id: &str, second: i64, script: &str| {
+                let entries = entries(id, STARTED_AT_MS + 1000 * second, script);
+                Vec::from_iter(entries.iter().map(Value::to_string))
+            };
+            let start = |id: &str, lines: &[String]| {
+                database.put_row(KEY, id, &json!({"sessionId": id, "updatedAt": 1}).to_string());
+                lines.iter().for_each(|line| database.append(id, line));
+            };
+            let generations = [(0, "a"), (1, "b"), (2, "c")]
+                .map(|(at, script)| (ids[at], lines(ids[at], at as i64, script)));
+            generations.iter().for_each(|(id, lines)| start(id, lines));
+            if is_migrated {
+                chat.sandbox.migrate();
+            }
+            database.run(
+                "DELETE FROM transcript_events; DELETE FROM session_windows; DELETE FROM session_nodes",
+            );
+            for (id, lines) in &generations {
+                database.add_archive(KEY, id, &Vec::from_iter(lines.iter().map(String::as_str)));
+            }
+            chat.run(&["sessions"]).exits(0);
+            if goes_on {
+                start("new", &lines("new", 3, "d"));
+            }
+            chat.undoes("deletion", if goes_on { "c d" } else { "c" });
+        }
+    }
+}
+
+#[test]
 fn a_removed_generation_that_the_chat_goes_on_from_is_not_called_a_deletion() {
     let sandbox = Sandbox::new();
     sandbox.session("main", "s", 0, &["first", "second", "third"]);

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use super::resolve::{self, Fit, Found, Match, Pool};
+use super::succession::order_deleted_in;
 use crate::ops::{Scope, Target};
 use crate::session::{ArchiveReason, Detail, Log, LogKind};
-use crate::store::TrashEntry;
 use crate::{Error, Missing, Result};
 
 /// A conversation to read.
@@ -68,13 +68,9 @@ impl Subject {
             Some(Match { target, found: Found::Live(session), .. }) => {
                 Ok((target, Self::Session(session.key)))
             }
-            Some(Match { target, found: Found::Logs(ref logs), .. })
-                if let Some(log) = logs.last() =>
-            {
-                let has_choice = removed && logs.len() > 1;
-                let current =
-                    if has_choice { current_when_removed(target, logs, log)? } else { None };
-                Ok((target, Self::Log(current.unwrap_or(log).clone())))
+            Some(Match { target, found: Found::Logs(mut logs), .. }) => {
+                order_deleted_in(target, &mut logs)?;
+                Ok((target, Self::Log(logs.pop().ok_or_else(|| Missing::log(given))?)))
             }
             _ if removed => Err(Missing::InTrash { given: given.to_owned() }.into()),
             _ if look(true)?.is_some() => {
@@ -95,22 +91,6 @@ impl Subject {
     pub(super) fn scope(&self) -> Scope<'_> {
         self.key().map_or(Scope::Everything, Scope::Session)
     }
-}
-
-/// Among `logs`, the one that was current when the session that had `latest` was removed. OpenClaw
-/// archives a session's generations in any order, so their times do not tell.
-fn current_when_removed<'l>(
-    target: &Target,
-    logs: &'l [Log],
-    latest: &Log,
-) -> Result<Option<&'l Log>> {
-    let trash = target.read(Scope::Everything, |view| view.trash())?;
-    let had_latest = |entry: &&TrashEntry| {
-        entry.session.is_some()
-            && entry.logs.iter().any(|(_, held)| held.generation_id() == latest.generation_id())
-    };
-    let current = trash.iter().rfind(had_latest).and_then(TrashEntry::transcript);
-    Ok(current.and_then(|current| logs.iter().find(|log| log.name == current.name)))
 }
 
 /// Every conversation log, or those in the same history as `of`. Current ones come first, then

@@ -11,6 +11,7 @@ pub(super) mod resolve;
 mod search;
 mod show;
 mod spending;
+pub(super) mod succession;
 pub(super) mod tail;
 
 pub use agent_tool::{Caller, Question, ask_history};

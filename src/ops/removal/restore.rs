@@ -10,9 +10,10 @@ use super::{lost, merge, renamed, runs};
 use crate::mirror::retrying;
 use crate::ops::edit::each_stay_forgotten;
 use crate::ops::read::resolve::{self, Fit, Found, Match, Pool};
+use crate::ops::read::succession::order_deleted_in;
 use crate::ops::{Owner, Scope, Target};
 use crate::session::key::MAX_KEY_BYTES;
-use crate::session::{Detail, Entry, Log, LogName, Session};
+use crate::session::{Detail, Log, LogName, Session};
 use crate::store::TrashEntry;
 use crate::{Error, Input, Missing, Refusal, Result};
 
@@ -265,7 +266,7 @@ fn by_keys_in_trash(
 fn of_logs(
     target: &Target,
     given: &str,
-    logs: Vec<Log>,
+    mut logs: Vec<Log>,
     new_key: Option<&String>,
     trash: &[TrashEntry],
 ) -> Result<Vec<Arrival>> {
@@ -278,32 +279,12 @@ fn of_logs(
     if new_key.is_none() && !entries.is_empty() {
         return Ok(entries.into_iter().map(|entry| Arrival::of_entry(entry, None)).collect());
     }
-    let log = latest_conversation(target, logs)?;
-    let log = log.ok_or_else(|| Missing::InTrash { given: given.to_owned() })?;
+    logs.retain(|log| log.kind().is_conversation());
+    order_deleted_in(target, &mut logs)?;
+    let log = logs.pop().ok_or_else(|| Missing::InTrash { given: given.to_owned() })?;
     let key = new_key.or(log.key.as_ref()).cloned();
     let key = key.ok_or_else(|| Refusal::NoKey { given: given.to_owned() })?;
     Ok(vec![Arrival { key: Some(key), origin: Origin::Generation { entry: holding(&log), log } }])
-}
-
-/// `logs` are in the resolver's order, with the latest last.
-fn latest_conversation(target: &Target, mut logs: Vec<Log>) -> Result<Option<Log>> {
-    logs.retain(|log| log.kind().is_conversation());
-    if logs.len() < 2 || !logs.iter().all(is_deletion) {
-        return Ok(logs.pop());
-    }
-    // OpenClaw archives every generation of a key at once, so their names do not give their order.
-    target.read(Scope::Everything, |view| {
-        let mut dated = Vec::new();
-        for log in &logs {
-            let mut latest_ms = None;
-            view.for_each_record(&log.name, &mut |record| {
-                latest_ms = latest_ms.max(Entry::of(record).at_ms());
-                Ok(())
-            })?;
-            dated.push((latest_ms, log));
-        }
-        Ok(dated.into_iter().max_by_key(|(at_ms, _)| *at_ms).map(|(_, log)| log.clone()))
-    })
 }
 
 /// Splits the arrivals into those whose key is free and those whose key another session has.

@@ -5,7 +5,9 @@
 
 use super::Forgetting;
 use crate::Result;
+use crate::ops::View;
 use crate::ops::edit::branch::{Branch, Kind, Known, Line, Transcript};
+use crate::ops::read::succession::order_deleted;
 use crate::session::{ArchiveReason, Author, Log, LogKind, Session, Sessions};
 
 /// A conversation as it would be if the last forgetting had not happened.
@@ -29,16 +31,16 @@ struct Earlier {
 
 /// `current` is the transcript of `session`. `None` if the chat has forgotten nothing.
 pub(super) fn last_forgetting(
-    sessions: &dyn Sessions,
+    view: &View,
     session: &Session,
     current: Transcript,
 ) -> Result<Option<Undone>> {
     let mut branch = current.active();
     let remembered = Known::of(branch.context());
     let mut states = EarlierStates {
-        sessions,
+        sessions: &**view,
         abandoned: Box::new(current.into_abandoned()),
-        logs: earlier_generations(sessions, session)?,
+        logs: earlier_generations(view, session)?,
     };
     let mut earlier = states.next_with_more_than(&branch)?;
     let mut sources = Vec::new();
@@ -80,8 +82,8 @@ fn when_put_aside(log: &Log) -> Option<i64> {
 }
 
 /// The other conversations that the key has had, oldest first.
-fn earlier_generations(sessions: &dyn Sessions, session: &Session) -> Result<Vec<Log>> {
-    let mut logs = sessions.logs_of(&session.key)?;
+fn earlier_generations(view: &View, session: &Session) -> Result<Vec<Log>> {
+    let mut logs = view.logs_of(&session.key)?;
     logs.retain(|log| {
         matches!(log.kind(), LogKind::Transcript | LogKind::Archive(_))
             && Some(&log.name) != session.transcript.as_ref()
@@ -90,6 +92,7 @@ fn earlier_generations(sessions: &dyn Sessions, session: &Session) -> Result<Vec
     let ids = session.session_ids();
     let place_in_row = |log: &Log| ids.iter().rposition(|id| id == log.generation_id());
     logs.sort_by_cached_key(|log| (log.ended_at_ms(), place_in_row(log)));
+    order_deleted(view, &mut logs)?;
     Ok(logs)
 }
 
