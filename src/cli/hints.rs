@@ -92,10 +92,10 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
             folder.display()
         ),
         Refusal::KeyInUse { key } => &format!(
-            "if that chat was deleted and has begun again, `clawstore sessions undo {}` joins the \
-             two. Otherwise run this again with `--as NEW_KEY` to put the old conversation beside \
-             it, or with --replace to put it in its place. With --run, add --skip-taken to restore \
-             the other sessions",
+            "if that chat was deleted and has begun again, `clawstore sessions undo {0}` joins the \
+             two. To put the old conversation beside the new one or in its place, restore it alone, by \
+             its key or id, and add `--as NEW_KEY` or --replace. To restore the other sessions of \
+             a --run, add --skip-taken",
             for_a_shell(key)
         ),
         Refusal::StillCurrent { key, .. } => &format!(

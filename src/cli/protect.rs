@@ -114,7 +114,7 @@ fn describe(protection: &Protection) -> Vec<String> {
     lines.push(if protection.runner == Runner::Plugin {
         "If a chat forgets, type /undo in it.".to_owned()
     } else {
-        "If a chat forgets, run `clawstore sessions undo KEY --restart`. /undo needs OpenClaw 2026.9.6 or later on PATH.".to_owned()
+        "If a chat forgets, run `clawstore sessions undo KEY --restart`. /undo needs OpenClaw 2026.9.6 or later, and no such release was found.".to_owned()
     });
     lines
 }

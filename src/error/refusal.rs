@@ -125,7 +125,9 @@ pub enum Refusal {
     #[error("the session has changed, so the purge would erase more than it showed you")]
     PlanOutdated,
 
-    #[error("no model is configured to write a summary: models.providers has no {provider}")]
+    #[error(
+        "no model is configured to write a summary: models.providers has no provider named `{provider}`"
+    )]
     NoModel { provider: String },
 
     #[error("`{name}` is not a path inside {folder}")]

@@ -129,7 +129,7 @@ fn what_cannot_be_compacted_fails_and_changes_nothing() {
     hint: `clawstore sessions` lists the keys
     ");
     assert_printed!(sandbox.run(COMPACT).exits(1).stderr, @r"
-    error: no model is configured to write a summary: models.providers has no openai
+    error: no model is configured to write a summary: models.providers has no provider named `openai`
     hint: add a provider there and name its model in agents.defaults.compaction.model, or use --max-lines
     ");
     sandbox.run(&["sessions", "compact", "global"]).exits(2);

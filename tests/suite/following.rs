@@ -158,7 +158,7 @@ fn a_restore_never_overwrites_a_live_row_or_mixes_two_transcripts() {
     let refused = sandbox.run_importing(&["sessions", "restore", "chat:1"], |_| panic!("imported"));
     assert_printed!(refused.exits(1).stderr, @r"
     error: agent:main:chat:1 is in use
-    hint: if that chat was deleted and has begun again, `clawstore sessions undo agent:main:chat:1` joins the two. Otherwise run this again with `--as NEW_KEY` to put the old conversation beside it, or with --replace to put it in its place. With --run, add --skip-taken to restore the other sessions
+    hint: if that chat was deleted and has begun again, `clawstore sessions undo agent:main:chat:1` joins the two. To put the old conversation beside the new one or in its place, restore it alone, by its key or id, and add `--as NEW_KEY` or --replace. To restore the other sessions of a --run, add --skip-taken
     ");
     sandbox.ok_importing(&database, &["sessions", "restore", "chat:1", "--as", "old"]);
     assert!(in_openclaw(&database, "old").1.contains("word1"));

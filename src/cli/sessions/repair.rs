@@ -126,9 +126,10 @@ fn describe(mend: Mend) -> (&'static str, &'static str) {
             "parent_broken",
             "the entry that it follows is missing or out of order; it is linked to the one before it",
         ),
-        Mend::CallWithoutResult => {
-            ("tool_call_unanswered", "a tool call has no result; a failed one is added")
-        }
+        Mend::CallWithoutResult => (
+            "tool_call_unanswered",
+            "a tool call has no result; one is added that says it may not have run",
+        ),
         Mend::ResultWithoutCall => {
             ("tool_result_unmatched", "a tool result has no call; it is taken out")
         }

@@ -166,6 +166,9 @@ fn diagnosis(
     {
         diagnosis.follows = mirror.owner(&relation)? != Owner::Store;
     }
+    // The archives that a lost database leaves in the folder look like legacy files.
+    let source = source
+        .filter(|(mirror, source, _)| mirror.format(source, &relation) == Some(source.format()));
     let Some((mirror, source, tally)) = source else {
         if let Some(snapshot) = snapshot {
             target.mirror.iter().try_for_each(|mirror| mirror.report_loss(&snapshot, 0))?;

@@ -260,7 +260,7 @@ fn starting_removes_nothing_and_what_the_methods_remove_can_be_restored() {
     let archived =
         there(&["compact", "main", "--max-lines", "2"]).exits(0).json()["archived"].take();
     assert_printed!(there(&["compact", "main"]).exits(1).stderr, @r"
-    Compaction failed for session agent:main:main: no model is configured to write a summary: models.providers has no openai.
+    Compaction failed for session agent:main:main: no model is configured to write a summary: models.providers has no provider named `openai`.
     hint: the Gateway got no usable summary, and gave that reason; try again, name another model in agents.defaults.compaction.model, or use --max-lines, which needs no model
     ");
     there(&["compact", "nobody"]).exits(1);

@@ -47,10 +47,10 @@ fn a_repair_writes_a_sound_generation_and_keeps_the_old_one() {
     Mended 6 faults in agent:main:main:
       record 1: the transcript lacks its header line; one is added
       record 2: a tool result has no call; it is taken out
-      record 3: a tool call has no result; a failed one is added
+      record 3: a tool call has no result; one is added that says it may not have run
       record 5: the entry that it follows is missing or out of order; it is linked to the one before it
       record 5: a character is not valid Unicode; it becomes U+FFFD
-      record 6: a tool call has no result; a failed one is added
+      record 6: a tool call has no result; one is added that says it may not have run
     The transcript as it was is kept as s1.jsonl.bak.[time].
     ");
     assert_printed!(sandbox.ok(&arguments("repair main")).stdout, @"agent:main:main needs no repair.");

@@ -147,7 +147,7 @@ fn a_mend_of_something_else_does_not_hide_the_error() {
     let talk = [assistant(json!([call("a", "exec", json!({}))])), refused("prompt is too long")];
     insta::assert_snapshot!(install(&talk).ok(&["sessions", "repair", "main", "--dry-run"]).stdout, @r"
     Would mend 1 fault in agent:main:main:
-      record 2: a tool call has no result; a failed one is added
+      record 2: a tool call has no result; one is added that says it may not have run
     Nothing was changed.
     Its last turn failed with an error that these repairs may not cure:
       prompt is too long
