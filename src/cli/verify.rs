@@ -157,7 +157,7 @@ impl Checked {
             out.line("A purge was cut short, so its text may still be on the disk; run it again")?;
         }
         if found.problems.is_empty() {
-            let (rows, files) = (count(found.rows, "session"), count(found.logs, "file"));
+            let (rows, files) = (count(found.rows, "session"), count(found.logs, "log"));
             return out.safe_line(format_args!(
                 "{path} has no damage: {rows}, {files}, {}",
                 bytes(found.segment_bytes)

@@ -235,7 +235,7 @@ fn an_erasure_names_every_backup_and_can_be_run_again_on_each() {
     std::fs::remove_dir_all(sandbox.path("deleted")).unwrap();
     let purge = ["sessions", "purge", "chat", "--agent", "ops", "--yes"];
     assert_printed!(sandbox.ok(&purge).stdout, @r"
-    Erased agent:ops:chat with 1 file (457 B in all copies) of agent ops.
+    Erased agent:ops:chat with 1 transcript (457 B, counting copies and logs) of agent ops.
     Your latest backup may keep it until its next update. To update it now, run `clawstore backup ~/nightly`.
     If you have another backup, such as ~/weekly, run this again with `--store BACKUP_DIR`. If you have an export, delete it.
     ");

@@ -88,7 +88,7 @@ impl Report<'_> {
             ))?;
         }
         if self.options.enforce && self.options.selectors.is_set() && cleanup.removed.is_empty() {
-            out.line("Nothing was removed: no session meets these options, or those that do are protected. `clawstore sessions explain KEY` tells whether one is.")?;
+            out.line("Nothing was removed: no session meets these options, or those that do are protected, as after a restore. `clawstore sessions explain KEY` tells why one is kept.")?;
         }
         if archived > 0 {
             out.line(format_args!("Archived {}.", count(archived, "session")))?;

@@ -92,13 +92,13 @@ fn describe(erasure: &Erasure) -> String {
         erasure.emptied_keys.iter().map(|key| format!("the current conversation of {key}"));
     let chats = Vec::from_iter(erasure.keys.iter().cloned().chain(emptied));
     let names = Vec::from_iter(erasure.log_names());
-    let files = count(names.len() as u64, "file");
+    let transcripts = count(erasure.transcript_count(), "transcript");
     let mut what = match (chats.is_empty(), names.is_empty()) {
-        (false, _) => format!("{} with {files}", chats.join(", ")),
+        (false, _) => format!("{} with {transcripts}", chats.join(", ")),
         (true, false) => names.join(", "),
-        (true, true) => files,
+        (true, true) => transcripts,
     };
-    what += &format!(" ({} in all copies)", bytes(erasure.log_bytes));
+    what += &format!(" ({}, counting copies and logs)", bytes(erasure.log_bytes));
     if !erasure.attachments.is_empty() {
         what += &format!(" and {}", count(erasure.attachments.len() as u64, "attachment"));
     }

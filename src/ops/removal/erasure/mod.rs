@@ -217,6 +217,12 @@ impl Erasure {
         self.erased_logs.iter().map(|log| log.name.as_str()).collect()
     }
 
+    /// How many of [`Erasure::log_names`] are conversations.
+    pub fn transcript_count(&self) -> u64 {
+        let transcripts = self.erased_logs.iter().filter(|log| log.kind().is_conversation());
+        BTreeSet::from_iter(transcripts.map(|log| log.name.as_str())).len() as u64
+    }
+
     /// Whether it erases some of the conversations of `key`, and leaves the session.
     pub fn takes_part_of(&self, key: &str) -> bool {
         !self.keys.contains(key)
