@@ -229,7 +229,7 @@ impl Report<'_> {
         } else {
             String::new()
         };
-        let place = if found.source.is_some() { "source" } else { "store" };
+        let place = if found.source.is_some() { "source" } else { "store, not counting its trash" };
         field(
             "Holds",
             format!(

@@ -97,7 +97,12 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         ("images", images),
         ("tool calls and metadata", other),
     ];
-    chart(out, "By content, uncompressed", text + tool_results + images + other, by_content)?;
+    chart(
+        out,
+        "By content (uncompressed, and without rows and trajectories, so the total differs)",
+        text + tool_results + images + other,
+        by_content,
+    )?;
     let by_session = sessions
         .iter()
         .map(|(_, key, bytes)| (key.as_deref().unwrap_or("(no session)"), bytes.total()));
@@ -123,7 +128,7 @@ fn print_files(out: &mut Output, disk: &Disk<'_>) -> Outcome {
         "{purge}. A deletion or a cleanup frees a session only when its time in the trash is up"
     );
     let compact = format!(
-        "with the Gateway stopped, openclaw doctor --session-sqlite compact --session-sqlite-agent {agent_id}"
+        "stopping the Gateway and running `openclaw doctor --session-sqlite compact --session-sqlite-agent {agent_id}`"
     );
     let inside = disk.in_database.unwrap_or_default();
     let parts = [
@@ -142,7 +147,7 @@ fn print_files(out: &mut Output, disk: &Disk<'_>) -> Outcome {
         (
             "imported legacy files",
             disk.import_archive,
-            "with the Gateway stopped, openclaw update cleanup; its --dry-run shows which of them it keeps",
+            "stopping the Gateway and running `openclaw update cleanup`; its --dry-run shows which of them it keeps",
         ),
         (
             "codex-home",

@@ -150,7 +150,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let total = count(total_count, "hit");
     output::to_stderr(&match total_count {
         0 if selection == Selection::Default => {
-            "No hits. --all-agents searches the other agents too.".into()
+            "No hits. If you have other agents, --all-agents searches them too.".into()
         }
         _ if has_more && !args.count => {
             format!(

@@ -235,8 +235,8 @@ fn advise(target: &Target, mirror: &Mirror, source: &Source) {
     let policies = ["reset", "resetByType", "resetByChannel", "idleMinutes"];
     let is_unset = |name: &&str| install.config().get_lenient(&format!("session.{name}")).is_none();
     if source.format() == SourceFormat::Legacy && policies.iter().all(is_unset) {
-        let message = "you need do nothing while you use OpenClaw. Up to 2026.7 it resets sessions daily at 4:00 by \
-                       default; if you replace it with a bot that is built on clawstore and want that too, set session.reset to {mode: \"daily\", atHour: 4}";
+        let message = "OpenClaw up to 2026.7 resets sessions daily at 4:00 by default. That matters only if you replace \
+                       it with a bot that is built on clawstore: for the bot to do so too, set session.reset to {mode: \"daily\", atHour: 4}";
         target.findings.add(
             Severity::Info,
             "daily_reset_not_kept",
