@@ -168,6 +168,15 @@ fn a_cut_that_left_nothing_of_the_conversation_is_not_guessed_at() {
 }
 
 #[test]
+fn a_rewind_of_every_turn_is_undone_as_a_rewind_with_its_time() {
+    Chat::in_every_venue(&["a b"], |chat| {
+        chat.run(&["sessions", "rewind", "chat", "--turns", "2"]).exits(0);
+        assert!(chat.run(&[UNDO, &["--dry-run"]].concat()).json()["happenedAt"].is_i64());
+        chat.undoes("rewind", "a b");
+    });
+}
+
+#[test]
 fn resets_in_a_row_are_one_step() {
     Chat::in_every_venue(&["a", "", "/reset /reset"], |chat| {
         chat.undoes("reset", "a");

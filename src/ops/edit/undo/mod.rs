@@ -114,7 +114,7 @@ fn plan_for_live(target: &Target, key: &str) -> Result<Option<Plan>> {
         let Some(session) = view.session(key, Detail::Brief)? else { return Ok(None) };
         let current = Transcript::of(&**view, session.transcript.as_ref())?;
         let before = Known::of(&current.active().lines);
-        let undone = search::last_forgetting(view, &session, current)?;
+        let undone = search::last_forgetting(target, view, &session, current)?;
         let undone = undone.ok_or_else(|| Refusal::NothingToUndo { key: key.to_owned() })?;
         Ok(Some(Plan { undone, before }))
     })

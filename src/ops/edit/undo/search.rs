@@ -5,9 +5,10 @@
 
 use super::Forgetting;
 use crate::Result;
-use crate::ops::View;
 use crate::ops::edit::branch::{Branch, Kind, Known, Line, Transcript};
+use crate::ops::edit::rewind::rewound_at_ms;
 use crate::ops::read::succession::order_deleted;
+use crate::ops::{Target, View};
 use crate::session::{ArchiveReason, Author, Log, LogKind, Session, Sessions};
 
 /// A conversation as it would be if the last forgetting had not happened.
@@ -31,6 +32,7 @@ struct Earlier {
 
 /// `current` is the transcript of `session`. `None` if the chat has forgotten nothing.
 pub(super) fn last_forgetting(
+    target: &Target,
     view: &View,
     session: &Session,
     current: Transcript,
@@ -60,8 +62,11 @@ pub(super) fn last_forgetting(
                 _ => Forgetting::Compaction,
             };
         } else if let Some(state) = earlier {
-            forgetting = state.how_it_ended(&branch);
-            at_ms = state.log.as_ref().and_then(when_put_aside);
+            let rewound = state.log.as_ref().map(|log| rewound_at_ms(target, &log.name));
+            (forgetting, at_ms) = match rewound.transpose()?.flatten() {
+                Some(at_ms) => (Forgetting::Rewind, Some(at_ms)),
+                None => (state.how_it_ended(&branch), state.log.as_ref().and_then(when_put_aside)),
+            };
             sources.extend(state.log);
             branch = state.branch.followed_by(&branch);
             earlier = states.next_with_more_than(&branch)?;
