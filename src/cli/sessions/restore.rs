@@ -167,7 +167,7 @@ fn print(out: &mut Output, restored: &[(&Target, Restored)]) -> Outcome {
         let name = key.as_deref().or(log.as_ref().map(|log| log.as_str())).unwrap_or_default();
         out.safe_line(match (key, log) {
             (Some(_), _) if *skipped => format!(
-                "Left {name} in the trash: that key is in use. Restore it with --as NEW_KEY."
+                "Left {name} in the trash: that key is in use. `clawstore sessions undo KEY` joins it to the new conversation, or you can restore it alone with --as NEW_KEY."
             ),
             (None, Some(log)) if *skipped && log.kind().is_conversation() => format!(
                 "Left {name} in the trash: OpenClaw can take it back only as a session of its own. Restore it with --as NEW_KEY."
