@@ -335,6 +335,18 @@ fn a_transcript_that_has_lost_its_row_is_named_and_can_be_restored() {
 }
 
 #[test]
+fn a_restore_after_every_key_was_lost_names_the_database_and_no_index() {
+    let made = Generated::new(5);
+    made.database.run("DELETE FROM session_nodes");
+    made.sandbox.put("old.jsonl.reset.2026-01-02T03-04-05.000Z", "{\"type\":\"session\"}\n");
+    made.sandbox.ok(&["doctor", "--fix"]);
+    fs::remove_file(&made.database.path).unwrap();
+    let said = made.sandbox.run(&["sessions", "restore", "--all"]).exits(1).stderr;
+    assert!(said.contains("openclaw-agent.sqlite is damaged or missing"), "{said}");
+    assert!(said.contains("--as KEY") && !said.contains("sessions.json"), "{said}");
+}
+
+#[test]
 fn the_sessions_of_a_database_that_openclaw_set_aside_are_rescued() {
     for (was_migrated, has_new_database) in [(false, false), (false, true), (true, true)] {
         let mut made = Generated::new(6);

@@ -179,7 +179,15 @@ pub(super) fn whole_source_if_any(target: &Target) -> Result<Option<Source>> {
     let source = target.mirror.as_ref().map(|mirror| mirror.source()).transpose()?;
     match source.filter(Source::exists) {
         Some(source) if !source.is_whole()? => {
-            Err(Refusal::SourceIncomplete { path: source.path().to_owned() }.into())
+            // The archives that a lost database leaves look like legacy files without an index.
+            let path = match (source_format(target)?, target.location()) {
+                (Some(SourceFormat::Sqlite { .. }), Some(location)) => {
+                    target.findings.retract("index_missing", location.index());
+                    location.database_path()
+                }
+                _ => source.path().to_owned(),
+            };
+            Err(Refusal::SourceIncomplete { path }.into())
         }
         source => Ok(source),
     }
