@@ -347,7 +347,11 @@ impl Backing for Unmigrated {
     }
 
     fn forgotten<'l>(&self, logs: &'l [Log]) -> Result<Vec<&'l Log>> {
-        let ids: HashSet<String> = self.source.forgotten()?.into_iter().collect();
+        let mut ids: HashSet<String> = self.source.forgotten()?.into_iter().collect();
+        // Only the store has the mark of a generation that clawstore made from a forgotten one.
+        if let Some(Trash { store, .. }) = self.opened_trash()? {
+            ids.extend(store.forgotten(logs)?.into_iter().map(|log| log.generation_id().into()));
+        }
         Ok(logs.iter().filter(|log| ids.contains(log.generation_id())).collect())
     }
 

@@ -356,10 +356,15 @@ fn a_chat_that_was_kept_out_of_memory_stays_out_under_its_new_id() {
 
 #[test]
 fn a_generation_that_was_kept_out_of_memory_stays_out_as_a_session_of_its_own() {
-    let live = Live::new("plum");
-    add_chat(&live.host().database, "s1", STARTED_AT_MS + 1000, "b");
-    live.forget("s0");
-    live.keeps_out_of_memory(&["sessions", "restore", "s0", "--as", "old"], "agent:main:old");
+    for is_migrated in [true, false] {
+        let live = Live::new("plum");
+        if !is_migrated {
+            std::fs::remove_dir_all(live.sandbox.path(STORE)).unwrap();
+        }
+        add_chat(&live.host().database, "s1", STARTED_AT_MS + 1000, "b");
+        live.forget("s0");
+        live.keeps_out_of_memory(&["sessions", "restore", "s0", "--as", "old"], "agent:main:old");
+    }
 }
 
 #[test]
