@@ -112,11 +112,9 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
             .iter()
             .try_for_each(|line| context.out.line(line))?;
         let follows = reports.iter().any(|report| report.diagnosis.follows);
-        let install = context.install()?;
-        let is_protected = watch::is_watched(&install)? || protect::awaits_gateway(&install);
         // An error has a more urgent step of its own.
         let has_error = findings.iter().any(|finding| finding.severity == Severity::Error);
-        if fix && follows && !is_protected && !has_error {
+        if fix && follows && !has_error && !is_protected(context)? {
             context
                 .out
                 .line("\nTo have each new turn copied as it happens, run `clawstore protect`.")?;
@@ -130,6 +128,11 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
         )));
     }
     if ok { Ok(()) } else { Err(Failure::Answered) }
+}
+
+fn is_protected(context: &mut Context) -> Outcome<bool> {
+    let install = context.install()?;
+    Ok(watch::is_watched(&install)? || protect::awaits_gateway(&install))
 }
 
 fn migrate(target: &Target, args: &Args, line: &ProgressLine) -> clawstore::Result<Diagnosis> {

@@ -78,7 +78,7 @@ impl PluginInstaller<'_> {
         let has_file = |(name, text): &(&str, String)| {
             fs::read_to_string(dir.join(name)).is_ok_and(|found| found == *text)
         };
-        let is_current = files.iter().all(has_file) && is_linked(self.install);
+        let is_current = files.iter().all(has_file) && is_linked(&self.install.reloaded());
         if !is_current {
             write_files(&dir, &files)?;
             // The plug-in is linked rather than copied. A copy would go to `extensions/`, where
@@ -87,7 +87,7 @@ impl PluginInstaller<'_> {
             let args = ["--link", &dir.to_string_lossy(), "--force", "--accept-capabilities"];
             self.program.run("plugins install", &args)?;
         }
-        let is_switched_off = setting(self.install, ENABLED) == Some(false.into());
+        let is_switched_off = self.setting(ENABLED) == Some(false.into());
         if is_switched_off {
             self.program.run("plugins enable", &[ID, "--accept-capabilities"])?;
         }
@@ -109,7 +109,7 @@ impl PluginInstaller<'_> {
                 && !path.exists()
         };
         let (earlier, kept): (Vec<_>, Vec<_>) =
-            load_paths(self.install).into_iter().partition(is_earlier);
+            load_paths(&self.install.reloaded()).into_iter().partition(is_earlier);
         if !earlier.is_empty() {
             let args = [LOAD_PATHS, &json!(kept).to_string(), "--strict-json"];
             self.program.run("config set", &args)?;
@@ -132,18 +132,17 @@ impl PluginInstaller<'_> {
 
     /// Removes the plug-in, and what OpenClaw has noted of it in the configuration.
     pub fn uninstall(&self) -> Result<()> {
-        if is_linked(self.install) || packaged_dir(self.install).exists() {
+        if is_linked(&self.install.reloaded()) || packaged_dir(self.install).exists() {
             self.program.run("plugins uninstall", &[ID, "--force"])?;
         }
         let dir = plugin_dir(self.install);
         fs::remove_dir_all(&dir).if_present("remove", &dir)?;
-        if setting(self.install, "plugins.entries.clawstore").is_none() {
+        if self.setting("plugins.entries.clawstore").is_none() {
             return Ok(());
         }
         // A parent section that holds only our entry was made for it, so it is removed too.
-        let holds_one = |name| {
-            setting(self.install, name).and_then(|it| it.as_object().map(|it| it.len())) == Some(1)
-        };
+        let holds_one =
+            |name| self.setting(name).and_then(|it| it.as_object().map(|it| it.len())) == Some(1);
         let ours = match (holds_one("plugins"), holds_one("plugins.entries")) {
             (true, true) => "plugins",
             (false, true) => "plugins.entries",
@@ -151,16 +150,16 @@ impl PluginInstaller<'_> {
         };
         self.program.run("config unset", &[ours]).map(drop)
     }
-}
 
-/// Reads a setting afresh, since OpenClaw's commands change the configuration.
-fn setting(install: &Install, name: &str) -> Option<Value> {
-    install.reloaded().config().get_lenient(name).cloned()
+    /// Reads a setting afresh, since OpenClaw's commands change the configuration.
+    fn setting(&self, name: &str) -> Option<Value> {
+        self.install.reloaded().config().get_lenient(name).cloned()
+    }
 }
 
 fn load_paths(install: &Install) -> Vec<String> {
-    let paths = setting(install, LOAD_PATHS).unwrap_or_default();
-    paths.as_array().into_iter().flatten().filter_map(Value::as_str).map(Into::into).collect()
+    let paths = install.config().get_lenient(LOAD_PATHS).and_then(Value::as_array);
+    paths.into_iter().flatten().filter_map(Value::as_str).map(Into::into).collect()
 }
 
 fn is_linked(install: &Install) -> bool {
@@ -171,7 +170,7 @@ fn is_linked(install: &Install) -> bool {
 /// Whether the plug-in's files are in place, and the configuration has the Gateway load them.
 pub fn is_plugin_enabled(install: &Install) -> bool {
     (packaged_dir(install).exists() || (plugin_dir(install).exists() && is_linked(install)))
-        && setting(install, ENABLED) == Some(true.into())
+        && install.config().get_lenient(ENABLED) == Some(&true.into())
 }
 
 /// Whether the install has the plug-in, or what is left of it in the configuration.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::slice;
 
 use crate::Result;
-use crate::mirror::{self, retrying};
+use crate::mirror::{self, Mirror, retrying};
 use crate::ops::removal::venue;
 use crate::ops::{Scope, Target};
 use crate::session::{Detail, Log, LogName, Severity, SourceFormat};
@@ -18,9 +18,7 @@ pub(in crate::ops) fn stay_forgotten(
     kept_as: Option<&LogName>,
     others: &[Log],
 ) -> Result<()> {
-    // Only a database has these marks.
-    let has_database = matches!(venue::source_format(target)?, Some(SourceFormat::Sqlite { .. }));
-    let Some(mirror) = target.mirror.as_ref().filter(|_| has_database) else { return Ok(()) };
+    let Some(mirror) = mirror_of_database(target)? else { return Ok(()) };
     let to_forget = target.read(Scope::Session(key), |view| {
         let mut sources = view.logs_of(key)?;
         sources.retain(|log| Some(&log.name) == kept_as);
@@ -49,9 +47,18 @@ pub(in crate::ops) fn each_stay_forgotten<'a>(
     target: &Target,
     given: impl Iterator<Item = (&'a str, &'a Log)>,
 ) -> Result<()> {
+    if mirror_of_database(target)?.is_none() {
+        return Ok(());
+    }
     let (keys, logs): (Vec<_>, Vec<_>) = given.map(|(key, log)| (key, log.clone())).unzip();
     let forgotten = target.read(Scope::Rows, |view| view.backing.forgotten(&logs))?;
     let forgotten: HashSet<&LogName> = forgotten.into_iter().map(|log| &log.name).collect();
     let mut marked = keys.into_iter().zip(&logs).filter(|(_, log)| forgotten.contains(&log.name));
     marked.try_for_each(|(key, log)| stay_forgotten(target, key, None, slice::from_ref(log)))
+}
+
+/// `None` unless the source is a database, since nothing else has these marks.
+fn mirror_of_database(target: &Target) -> Result<Option<&Mirror>> {
+    let has_database = matches!(venue::source_format(target)?, Some(SourceFormat::Sqlite { .. }));
+    Ok(target.mirror.as_deref().filter(|_| has_database))
 }
