@@ -73,6 +73,10 @@ pub(crate) fn is_forgotten(snapshot: &Snapshot, session_id: &str) -> Result<bool
     Ok(FORGOTTEN.get(snapshot, &Digest::of(session_id).0)?.is_some())
 }
 
+pub(crate) fn has_any_forgotten(snapshot: &Snapshot) -> Result<bool> {
+    Ok(!FORGOTTEN.all(snapshot)?.is_empty())
+}
+
 /// Marks a session id as `openclaw memory forget` does, but only in the store.
 pub(crate) fn mark_forgotten(txn: &mut Transaction<'_>, session_id: &str) -> Result<()> {
     FORGOTTEN.put(txn, &Digest::of(session_id).0, &())

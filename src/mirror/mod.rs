@@ -35,7 +35,9 @@ pub(crate) use self::dropped::{DROPPED, await_archive, end_intended_removals, in
 use self::health::{HealthCheck, RowCheck};
 pub(crate) use self::line_filter::lines_of;
 pub(crate) use self::loss::{LOSS_CODE, LOST};
-pub(crate) use self::memory::{SeenLog, copy_forgotten, is_forgotten, mark_forgotten};
+pub(crate) use self::memory::{
+    SeenLog, copy_forgotten, has_any_forgotten, is_forgotten, mark_forgotten,
+};
 pub(crate) use self::outgoing::{hand_back, stored_copy};
 pub use self::owner::Owner;
 pub(crate) use self::pass::lies_with_source;

@@ -302,6 +302,23 @@ fn handing_back_gives_openclaw_what_was_written_since_the_take_over() {
 }
 
 #[test]
+fn a_chat_that_was_kept_out_of_memory_stays_out_when_it_is_handed_back() {
+    let (sandbox, database) = install();
+    database.forget("s1");
+    sandbox.ok(&["doctor", "--fix", "--take-over"]);
+    sandbox.ingest(&[crate::ingest::event(
+        "message",
+        json!({"sessionKey": "chat:1", "text": "plum"}),
+    )]);
+    let done = sandbox.ok_importing(&database, &["doctor", "--fix", "--hand-back", "--json"]);
+    assert_eq!(done.warnings(), ["forget_again"]);
+    let request =
+        json!({"caller": {"sessionKey": "agent:main:chat:1"}, "input": {"query": "plum"}});
+    let found = crate::ingest::feed(sandbox.command(&["plugin", "search"]), request.to_string());
+    assert!(found.stdout.contains("found nothing"), "{}", found.stdout);
+}
+
+#[test]
 fn an_accepted_loss_is_ordinary_trash() {
     let (sandbox, database) = install();
     sandbox.migrate();

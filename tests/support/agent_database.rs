@@ -98,6 +98,14 @@ impl AgentDatabaseWriter {
         self.sql.execute_batch(sql).unwrap();
     }
 
+    /// Does what `openclaw memory forget` does.
+    pub fn forget(&self, id: &str) {
+        self.run(&format!(
+            "CREATE TABLE IF NOT EXISTS memory_session_tombstones (session_id TEXT PRIMARY KEY);
+             INSERT INTO memory_session_tombstones (session_id) VALUES ('{id}')"
+        ));
+    }
+
     /// The answer to a query for one number.
     pub fn number(&self, sql: &str) -> usize {
         self.sql.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap() as usize

@@ -209,6 +209,7 @@ fn diagnosis(
     }
     if let Some(snapshot) = &snapshot {
         mirror.report_only_here(source, snapshot)?;
+        venue::remind_of_all(target, source, snapshot)?;
     }
     if diagnosis.orphans > 0 {
         let message = format!(

@@ -215,7 +215,7 @@ impl Transcript {
         branch.write(&mut |record| records.push(record))?;
         super::forget_context(&mut session.row, now_ms);
         let transcript = session.transcript.clone().unwrap_or_else(|| LogName::for_session(&id));
-        Ok(Rewrite { session, transcript, appends: false, records })
+        Ok(Rewrite::replacing(session, transcript, records))
     }
 }
 

@@ -4,7 +4,6 @@
 pub(super) mod blocks;
 pub(super) mod branch;
 mod compact;
-mod forgotten;
 mod repair;
 mod rewind;
 mod undo;
@@ -12,14 +11,13 @@ mod undo;
 pub use compact::{Compaction, trim};
 #[cfg(feature = "summaries")]
 pub use compact::{Summariser, summarise};
-pub(super) use forgotten::{each_stay_forgotten, stay_forgotten};
 pub use repair::{Mend, Mending, Repair, plan_repair, repair};
 pub use rewind::{Rewind, failing_turns, plan_rewind, rewind};
 pub use undo::{Forgetting, Undo, plan_undo, undo};
 
 use super::spool::Records;
 use crate::ops::Target;
-use crate::session::{LogName, Row, Session, Severity};
+use crate::session::{Log, LogName, Row, Session, Severity};
 
 /// A change to one session, for a venue to make.
 pub(crate) struct Rewrite {
@@ -30,6 +28,22 @@ pub(crate) struct Rewrite {
     /// Whether `records` are added to the transcript. Otherwise they take its place.
     pub appends: bool,
     pub records: Records,
+    /// The session ids of the generations whose turns it will have.
+    pub made_from: Vec<String>,
+}
+
+impl Rewrite {
+    /// Puts `records`, which come from the session's own transcript, in the place of that.
+    fn replacing(session: Session, transcript: LogName, records: Records) -> Self {
+        let made_from = Vec::from_iter(session.session_id().map(String::from));
+        Self { session, transcript, appends: false, records, made_from }
+    }
+
+    /// Notes that the records also have turns from `logs`.
+    pub fn joining<'l>(mut self, logs: impl IntoIterator<Item = &'l Log>) -> Self {
+        self.made_from.extend(logs.into_iter().map(|log| log.generation_id().to_owned()));
+        self
+    }
 }
 
 /// Takes out of a row what described the context that the model had before a change.

@@ -72,7 +72,6 @@ pub fn rewind(target: &Target, key: &str, turns: NonZeroUsize, now_ms: i64) -> R
             current.replace_with(&branch, session, now_ms).map(Some)
         })
     })?;
-    super::stay_forgotten(target, key, kept_as.as_ref(), &[])?;
     if let Some(name) = kept_as.as_ref().filter(|name| name.kind() == LogKind::Transcript) {
         let name = Digest::of(name.as_str());
         target.create_store()?.transact(|txn| REWOUND_AT_MS.put(txn, &name.0, &now_ms))?;

@@ -1,11 +1,11 @@
 //! Restores into a key that is in use: in front of its conversation, or in place of it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::slice;
 
 use super::venue::{self, Arrival, Venue};
+use crate::ops::edit::Rewrite;
 use crate::ops::edit::branch::{Known, Transcript};
-use crate::ops::edit::stay_forgotten;
 use crate::ops::{Scope, Target};
 use crate::session::{Log, LogName, Row, Session};
 use crate::{Missing, Result};
@@ -33,13 +33,13 @@ pub(super) fn join(
     }
     let store = target.create_store()?;
     let keys = Vec::from_iter(by_key.keys().copied());
-    let mut replaced = HashMap::new();
     venue.rewrite_each(&keys, now_ms, &mut |sessions, mut session| {
         let snapshot = store.snapshot()?;
         let current = Transcript::of(sessions, session.transcript.as_ref())?;
         let mut branch = current.active();
         let present = Known::of(&branch.lines);
-        for arrival in by_key.get(&*session.key).into_iter().flatten() {
+        let joined = by_key.get(&*session.key).map_or(&[][..], Vec::as_slice);
+        for arrival in joined {
             let lost = Transcript::of(&snapshot, arrival.transcript().map(|log| &log.name))?;
             branch = lost.active().followed_by(&branch);
             if let Some(Session { row, .. }) = arrival.session() {
@@ -49,15 +49,9 @@ pub(super) fn join(
         if branch.lines.iter().all(|line| present.has(line)) {
             return Ok(None);
         }
-        if let Some(name) = &session.transcript {
-            replaced.insert(session.key.clone(), name.clone());
-        }
-        current.replace_with(&branch, session, now_ms).map(Some)
+        let rewrite = current.replace_with(&branch, session, now_ms)?;
+        Ok(Some(rewrite.joining(joined.iter().filter_map(|one| one.transcript()))))
     })?;
-    for (key, arrivals) in by_key {
-        let joined = Vec::from_iter(arrivals.iter().filter_map(|one| one.transcript().cloned()));
-        stay_forgotten(target, key, replaced.get(key), &joined)?;
-    }
     venue::let_go_of(target, arrivals)
 }
 
@@ -82,9 +76,9 @@ pub(super) fn replace(
     let wanted = target.read(Scope::Everything, |view| Transcript::of(&**view, Some(&log.name)))?;
     let kept_as = venue.rewrite(key, now_ms, &mut |sessions, session| {
         let current = Transcript::of(sessions, session.transcript.as_ref())?;
-        current.replace_with(&wanted.active(), session, now_ms).map(Some)
+        let rewrite = current.replace_with(&wanted.active(), session, now_ms)?;
+        Ok(Some(Rewrite { made_from: arrival.made_from(), ..rewrite }))
     })?;
-    stay_forgotten(target, key, None, slice::from_ref(log))?;
     venue::let_go_of(target, slice::from_ref(arrival)).map(|()| kept_as)
 }
 

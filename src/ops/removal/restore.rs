@@ -8,7 +8,6 @@ use super::trash::is_deletion;
 use super::venue::{self, Arrival, Origin, Place};
 use super::{lost, merge, renamed, runs};
 use crate::mirror::retrying;
-use crate::ops::edit::each_stay_forgotten;
 use crate::ops::read::resolve::{self, Fit, Found, Match, Pool};
 use crate::ops::read::succession::order_deleted_in;
 use crate::ops::{Owner, Scope, Target};
@@ -108,7 +107,6 @@ fn attempt(target: &Target, request: &Restore, now_ms: i64) -> Result<Vec<Restor
     renamed::note(target, free.iter().chain(&taken))?;
     if !free.is_empty() {
         venue.put_back(&free, now_ms)?;
-        each_stay_forgotten(target, free.iter().filter_map(|one| one.key().zip(one.transcript())))?;
     }
     if !archived.is_empty() {
         venue.unarchive(&archived, now_ms)?;

@@ -54,11 +54,7 @@ impl Host {
             "commit" if params["version"] != self.version() => json!(false),
             "commit" => {
                 let key = text(&params["chat"]["sessionKey"]);
-                database.put_row(&key, &id, &text(&params["row"]));
-                database.run(&format!(
-                    "UPDATE session_windows SET session_key = '{key}' WHERE session_id = '{id}';
-                     DELETE FROM session_nodes WHERE session_key = '{draft_key}'"
-                ));
+                make_current(database, &draft_key, &key, &id, &text(&params["row"]));
                 json!(true)
             }
             "discard" => {
@@ -86,6 +82,14 @@ impl Host {
              DELETE FROM session_nodes WHERE session_key = '{key}'"
         ));
     }
+}
+
+fn make_current(database: &AgentDatabaseWriter, draft_key: &str, key: &str, id: &str, row: &str) {
+    database.put_row(key, id, row);
+    database.run(&format!(
+        "UPDATE session_windows SET session_key = '{key}' WHERE session_id = '{id}';
+         DELETE FROM session_nodes WHERE session_key = '{draft_key}'"
+    ));
 }
 
 struct Live {
@@ -143,22 +147,19 @@ impl Live {
         host.database = AgentDatabaseWriter::create(&self.sandbox.path(".openclaw"), "main", 23);
     }
 
-    /// Does what `openclaw memory forget` does.
-    fn forget(&self, id: &str) {
-        self.host().database.run(&format!(
-            "CREATE TABLE IF NOT EXISTS memory_session_tombstones (session_id TEXT PRIMARY KEY);
-             INSERT INTO memory_session_tombstones (session_id) VALUES ('{id}')"
-        ));
-    }
-
     /// Runs `command`, after which the chat `key` must not find its word "plum".
     #[track_caller]
     fn keeps_out_of_memory(&self, command: &[&str], key: &str) {
         let warning = self.sandbox.ok(command).stderr;
+        assert!(warning.contains("openclaw memory forget --agent main --session"), "{warning}");
+        self.does_not_recall(key);
+    }
+
+    #[track_caller]
+    fn does_not_recall(&self, key: &str) {
         let request = json!({"caller": {"sessionKey": key}, "input": {"query": "plum"}});
         let found = feed(self.sandbox.command(&["plugin", "search"]), request.to_string());
         assert!(found.stdout.contains("found nothing"), "{}", found.stdout);
-        assert!(warning.contains("openclaw memory forget --agent main --session"), "{warning}");
     }
 
     fn type_undo(&self, mut request: Value) -> String {
@@ -349,9 +350,34 @@ fn a_chat_that_was_kept_out_of_memory_stays_out_under_its_new_id() {
         let stray = json!({"role": "toolResult", "toolCallId": "gone", "content": []});
         let stray = json!({"type": "message", "id": "x", "message": stray});
         live.host().database.append("s0", &stray.to_string());
-        live.forget("s0");
+        live.host().database.forget("s0");
         live.keeps_out_of_memory(&["sessions", command, "chat"], KEY);
     }
+}
+
+#[test]
+fn a_chat_stays_out_of_memory_if_its_undo_is_cut_short_after_the_commit() {
+    let live = Live::new("plum /reset plum b");
+    live.host().database.forget("s0");
+    live.interfere(|method, database| {
+        (method == "commit").then(|| {
+            let sql =
+                "SELECT session_key, session_id FROM session_windows WHERE session_id != 's0'";
+            let (draft_key, id): (String, String) =
+                database.sql.query_row(sql, [], |row| row.try_into()).unwrap();
+            make_current(database, &draft_key, KEY, &id, &json!({"sessionId": id}).to_string());
+            Value::Null
+        })
+    });
+    live.sandbox.run(&["sessions", "undo", "chat"]).exits(1);
+    assert_eq!(live.remembers(), "plum plum b");
+    live.does_not_recall(KEY);
+
+    let doctor = || live.sandbox.ok(&["doctor", "--json"]);
+    assert_eq!(doctor().warnings(), ["forget_again"]);
+    let id = live.sandbox.ok(&["sessions", "--json"]).each("sessions", "sessionId")[0].clone();
+    live.host().database.forget(&id);
+    assert_eq!(doctor().warnings(), [""; 0]);
 }
 
 #[test]
@@ -362,7 +388,7 @@ fn a_generation_that_was_kept_out_of_memory_stays_out_as_a_session_of_its_own() 
             std::fs::remove_dir_all(live.sandbox.path(STORE)).unwrap();
         }
         add_chat(&live.host().database, "s1", STARTED_AT_MS + 1000, "b");
-        live.forget("s0");
+        live.host().database.forget("s0");
         live.keeps_out_of_memory(&["sessions", "restore", "s0", "--as", "old"], "agent:main:old");
     }
 }
@@ -370,7 +396,7 @@ fn a_generation_that_was_kept_out_of_memory_stays_out_as_a_session_of_its_own() 
 #[test]
 fn a_chat_that_was_kept_out_of_memory_stays_out_after_the_database_was_lost() {
     let live = Live::new("plum");
-    live.forget("s0");
+    live.host().database.forget("s0");
     live.sandbox.ok(&["doctor", "--fix"]);
     live.lose_database();
     live.keeps_out_of_memory(&["sessions", "restore", "--all"], KEY);

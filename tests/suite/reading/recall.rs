@@ -174,7 +174,7 @@ fn what_openclaw_was_told_to_forget_is_not_recalled_even_once_its_database_is_go
             .each("hits", "sessionId")
     };
     assert_eq!(recalled().len(), 2);
-    database.run("CREATE TABLE memory_session_tombstones AS SELECT 'b' AS session_id");
+    database.forget("b");
     assert_eq!(recalled(), ["c"]);
     sandbox.migrate();
     drop(database);

@@ -131,7 +131,7 @@ impl Draft {
         row.set("compactionCount", row.number("compactionCount").unwrap_or(0).saturating_add(1));
         let summary = summary.clone();
         Ok((
-            Rewrite { session, transcript: transcript.clone(), appends: true, records },
+            Rewrite { appends: true, ..Rewrite::replacing(session, transcript.clone(), records) },
             Compaction::Summarised { summary, first_kept_entry_id, tokens_before, tokens_after },
         ))
     }

@@ -49,9 +49,8 @@ pub fn trim(target: &Target, key: &str, max_lines: NonZeroU64, now_ms: i64) -> R
             }
             name_cli_history(target, &session.row);
             forget_context(&mut session.row, now_ms);
-            Ok(Some(Rewrite { session, transcript, appends: false, records }))
+            Ok(Some(Rewrite::replacing(session, transcript, records)))
         })?;
-        crate::ops::edit::stay_forgotten(target, key, archived.as_ref(), &[])?;
         Ok(archived.map_or(outcome, |archived| Compaction::Trimmed { kept, archived }))
     })
 }

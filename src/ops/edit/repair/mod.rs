@@ -105,9 +105,8 @@ pub fn repair(target: &Target, key: &str, now_ms: i64) -> Result<Repair> {
             mends = plan.mends;
             super::name_cli_history(target, &session.row);
             session.row.unbind_from_cli();
-            Ok(Some(Rewrite { session, transcript, appends: false, records }))
+            Ok(Some(Rewrite::replacing(session, transcript, records)))
         })
     })?;
-    super::stay_forgotten(target, key, kept_as.as_ref(), &[])?;
     Ok(Repair { mends, kept_as, last_error, mends_last_error })
 }

@@ -87,10 +87,9 @@ pub fn undo(target: &Target, key: &str, now_ms: i64) -> Result<Undo> {
             let mut branch = plan.undone.branch.clone();
             branch.add_new(&current.active(), &plan.before);
             branch.lighten_for(&place);
-            current.replace_with(&branch, session, now_ms).map(Some)
+            Ok(Some(current.replace_with(&branch, session, now_ms)?.joining(&plan.undone.sources)))
         })
     })?;
-    super::stay_forgotten(target, key, kept_as.as_ref(), &plan.undone.sources)?;
     removal::release_joined(target, key, &plan.undone.sources)?;
     Ok(plan.outcome(kept_as))
 }

@@ -105,6 +105,11 @@ impl Arrival {
         })
     }
 
+    /// The session id of its transcript, if it has one.
+    pub fn made_from(&self) -> Vec<String> {
+        Vec::from_iter(self.transcript().map(|log| log.generation_id().to_owned()))
+    }
+
     /// The name of the log that is restored, or `None` if a session is.
     pub fn log(&self) -> Option<LogName> {
         if self.session().is_some() {

@@ -2,8 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::forgotten::{self, Forgotten};
 use crate::mirror::Mirror;
 use crate::openclaw::{Importer, Source, Staging};
+use crate::ops::Target;
 use crate::session::{Chunk, Chunks, Detail, Digest, Entry, LogName, Session, Sessions, records};
 use crate::store::Maintained;
 use crate::{Error, Result};
@@ -46,6 +48,7 @@ impl Messages {
 
 /// One run of the import.
 pub(super) struct Batch<'t> {
+    target: &'t Target,
     mirror: &'t Mirror,
     importer: Importer<'t>,
     staging: Staging<'t>,
@@ -53,29 +56,47 @@ pub(super) struct Batch<'t> {
     /// staging may then change the folder itself.
     fingerprint: Option<Digest>,
     /// What the database has to hold afterwards, by key.
-    expected: HashMap<String, (Option<String>, Messages)>,
+    expected: HashMap<String, Staged>,
+}
+
+struct Staged {
+    session_id: String,
+    /// The session ids of the generations whose turns it has.
+    made_from: Vec<String>,
+    messages: Messages,
 }
 
 impl<'t> Batch<'t> {
     /// The lock keeps other imports away from the staged files.
-    pub fn new(mirror: &'t Mirror, importer: Importer<'t>, _lock: &'t Maintained) -> Result<Self> {
+    pub fn new(
+        target: &'t Target,
+        mirror: &'t Mirror,
+        importer: Importer<'t>,
+        _lock: &'t Maintained,
+    ) -> Result<Self> {
         let (staging, fingerprint) = (importer.stage()?, fingerprint_of_database(mirror)?);
-        Ok(Self { mirror, importer, staging, fingerprint, expected: HashMap::new() })
+        Ok(Self { target, mirror, importer, staging, fingerprint, expected: HashMap::new() })
     }
 
     /// Whether all of the transcript of `key` was staged, and no part of it is in quarantine.
     pub fn has_whole(&self, key: &str) -> bool {
-        self.expected.get(key).is_some_and(|(_, staged)| !staged.has_quarantine)
+        self.expected.get(key).is_some_and(|staged| !staged.messages.has_quarantine)
     }
 
-    pub fn add(&mut self, session: Session, transcript: Option<Chunks<'_>>) -> Result<()> {
-        let (key, id) = (session.key.clone(), session.session_id().map(String::from));
+    pub fn add(
+        &mut self,
+        session: Session,
+        transcript: Option<Chunks<'_>>,
+        made_from: Vec<String>,
+    ) -> Result<()> {
+        let key = session.key.clone();
+        let session_id = session.session_id().unwrap_or_default().into_owned();
         let mut messages = Messages::default();
         let noted = transcript.map(|chunks| {
             chunks.inspect(|chunk| chunk.iter().for_each(|chunk| messages.add(chunk)))
         });
         self.staging.add(session, noted.map(|chunks| Box::new(chunks) as Chunks<'_>))?;
-        self.expected.insert(key, (id, messages));
+        self.expected.insert(key, Staged { session_id, made_from, messages });
         Ok(())
     }
 
@@ -84,17 +105,24 @@ impl<'t> Batch<'t> {
         if fingerprint_of_database(self.mirror)? != self.fingerprint {
             return Err(source.changed());
         }
-        drop(source);
         if self.expected.is_empty() {
             return Ok(HashMap::new());
+        }
+        let marks = Forgotten::in_database(&source)?;
+        drop(source);
+        let mut to_remind_of = Vec::new();
+        for (key, Staged { session_id, made_from, .. }) in &self.expected {
+            if marks.pass_on(self.target, made_from, session_id)? {
+                to_remind_of.push((key, session_id));
+            }
         }
         self.importer.import(self.staging)?;
         let source = self.mirror.source()?;
         let live = source.sessions(&self.expected.keys().cloned().collect(), Detail::Brief)?;
-        for (key, (id, messages)) in &self.expected {
+        for (key, Staged { session_id, messages, .. }) in &self.expected {
             let problem = match live
                 .get(key)
-                .filter(|now| now.session_id().as_deref() == id.as_deref())
+                .filter(|now| now.session_id().unwrap_or_default() == *session_id)
             {
                 None => "is not in the database",
                 Some(now) if Messages::of(&source, now.transcript.as_ref())?.include(messages) => {
@@ -104,6 +132,7 @@ impl<'t> Batch<'t> {
             };
             return Err(Error::ImportFailed { detail: format!("afterwards, {key} {problem}") });
         }
+        to_remind_of.into_iter().for_each(|(key, id)| forgotten::remind(self.target, key, id));
         Ok(live)
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use super::forgotten::{self, Forgotten};
 use crate::mirror::{Mirror, retrying};
 use crate::openclaw::Source;
 use crate::openclaw::wire::{Chat, Client};
@@ -31,6 +32,8 @@ pub(super) struct Next {
     pub branch: Branch,
     /// The working directory for its header.
     pub cwd: Option<String>,
+    /// The session ids of the generations whose turns it has.
+    pub made_from: Vec<String>,
 }
 
 /// A callback that gets OpenClaw's data and the chat's session, and returns the next generation.
@@ -73,16 +76,21 @@ impl<'a> Draft<'a> {
     pub fn publish(mut self, prepare: &mut Prepare<'_>) -> Result<()> {
         for _ in 0..MAX_ATTEMPTS {
             let version = self.wait_for_turn()?;
-            let next = retrying(|| {
+            let (next, marks) = retrying(|| {
                 let source = self.mirror.lazy_source()?;
-                prepare(&source, source.session(self.chat.key, Detail::Whole)?)
+                let next = prepare(&source, source.session(self.chat.key, Detail::Whole)?)?;
+                Ok((next, Forgotten::in_database(&source)?))
             })?;
             let Some(mut next) = next else { return Ok(()) };
             let id = self.fill(&next)?;
+            let must_remind = marks.pass_on(self.target, &next.made_from, &id)?;
             next.session.row.set("sessionId", id.as_str());
             next.session.row.remove("sessionFile");
             if self.client.commit_draft(self.chat, &id, &next.session.row, &version)? {
                 self.session_id = None;
+                if must_remind {
+                    forgotten::remind(self.target, self.chat.key, &id);
+                }
                 return self.read_back(&id);
             }
         }

@@ -39,7 +39,7 @@ impl<'t> ThroughImport<'t> {
     /// Returns their keys.
     pub fn hand_back(&self, now_ms: i64) -> Result<BTreeSet<String>> {
         let store = self.lock(true)?;
-        let mut batch = Batch::new(self.mirror, self.importer()?, &store)?;
+        let mut batch = Batch::new(self.target, self.mirror, self.importer()?, &store)?;
         let (snapshot, source) = (store.snapshot()?, self.mirror.source()?);
         let mut keys = BTreeSet::new();
         for row in snapshot.row_states() {
@@ -49,10 +49,11 @@ impl<'t> ThroughImport<'t> {
         let (live, mut ids) = (source.sessions(&keys, Detail::Brief)?, Ids::in_use(&source)?);
         for key in &keys {
             let mut session = snapshot.session(key, Detail::Whole)?.ok_or(Missing::session(key))?;
+            let made_from = Vec::from_iter(session.session_id().map(String::from));
             ids.assign(&mut session, live.get(key), now_ms);
             let transcript =
                 session.transcript.as_ref().map(|name| snapshot.read(name)).transpose()?;
-            batch.add(session, transcript)?;
+            batch.add(session, transcript, made_from)?;
         }
         drop(snapshot);
         batch.run(source)?;
@@ -89,7 +90,7 @@ impl Venue for ThroughImport<'_> {
     /// The trash entries are removed only once the database has been seen to hold every message.
     fn put_back(&mut self, arrivals: &[Arrival], now_ms: i64) -> Result<()> {
         let store = self.lock(false)?;
-        let mut batch = Batch::new(self.mirror, self.importer()?, &store)?;
+        let mut batch = Batch::new(self.target, self.mirror, self.importer()?, &store)?;
         let (snapshot, source) = (store.snapshot()?, self.mirror.source()?);
         let arrivals = Vec::from_iter(arrivals.iter().filter_map(|one| Some((one.key()?, one))));
         let keys = arrivals.iter().map(|(key, _)| (*key).to_owned()).collect();
@@ -117,6 +118,7 @@ impl Venue for ThroughImport<'_> {
             batch.add(
                 session,
                 log.as_ref().map(|(sessions, name)| sessions.read(name)).transpose()?,
+                arrival.made_from(),
             )?;
             let log =
                 log.filter(|_| keeps_id && batch.has_whole(key) && arrival.generation().is_none());
@@ -132,14 +134,14 @@ impl Venue for ThroughImport<'_> {
     /// already.
     fn unarchive(&mut self, sessions: &[Session], now_ms: i64) -> Result<()> {
         let store = self.lock(false)?;
-        let mut batch = Batch::new(self.mirror, self.importer()?, &store)?;
+        let mut batch = Batch::new(self.target, self.mirror, self.importer()?, &store)?;
         let source = whole_source(self.target, self.mirror)?;
         let keys: BTreeSet<_> = sessions.iter().map(|session| session.key.clone()).collect();
         for mut session in source.sessions(&keys, Detail::Whole)?.into_values() {
             mark_unarchived(&mut session.row, now_ms);
             let transcript =
                 session.transcript.as_ref().map(|name| source.read(name)).transpose()?;
-            batch.add(session, transcript)?;
+            batch.add(session, transcript, Vec::new())?;
         }
         match batch.run(source)?.into_values().find(Session::is_archived) {
             Some(Session { key, .. }) => {
@@ -162,7 +164,7 @@ impl Venue for ThroughImport<'_> {
 
     fn rewrite_each(&mut self, keys: &[&str], now_ms: i64, edit: &mut Edit<'_>) -> Result<()> {
         let store = self.lock(false)?;
-        let mut batch = Batch::new(self.mirror, self.importer()?, &store)?;
+        let mut batch = Batch::new(self.target, self.mirror, self.importer()?, &store)?;
         let source = whole_source(self.target, self.mirror)?;
         let wanted = keys.iter().map(|&key| key.to_owned()).collect();
         let mut sessions = source.sessions(&wanted, Detail::Whole)?;
@@ -175,7 +177,7 @@ impl Venue for ThroughImport<'_> {
             if rewrite.appends {
                 chunks = Box::new(source.read(&rewrite.transcript)?.chain(chunks));
             }
-            batch.add(rewrite.session, Some(chunks))?;
+            batch.add(rewrite.session, Some(chunks), rewrite.made_from)?;
         }
         batch.run(source).map(drop)
     }

@@ -40,6 +40,7 @@ pub(super) fn put_back(
                 None => Transcript::default(),
             };
             let mut branch = transcript.active();
+            let mut made_from = arrival.made_from();
             if let Some(live) = &live {
                 if !arrival.is_session(live) {
                     // The key was free when the restore was planned, so it is planned again.
@@ -52,10 +53,11 @@ pub(super) fn put_back(
                     return Ok(None);
                 }
                 branch = branch.followed_by(&present);
+                made_from.extend(live.session_id().map(String::from));
             }
             ids.assign(&mut session, live.as_ref(), now_ms);
             arrival.protect_from_openclaw(&mut session, target, now_ms);
-            Ok(Some(Next { session, branch, cwd: transcript.cwd() }))
+            Ok(Some(Next { session, branch, cwd: transcript.cwd(), made_from }))
         })?;
         if arrival.entry().is_some() {
             // OpenClaw has written its own header. The store copies that transcript first, or the
@@ -92,6 +94,7 @@ pub(super) fn rewrite(
             session: rewrite.session,
             branch: transcript.active(),
             cwd: transcript.cwd(),
+            made_from: rewrite.made_from,
         }))
     })?;
     Ok(kept_as)

@@ -8,6 +8,7 @@ mod batch;
 mod draft;
 mod files;
 mod folder;
+mod forgotten;
 #[cfg(feature = "gateway")]
 mod gateway;
 mod generation;
@@ -26,6 +27,7 @@ use serde_json::Value;
 
 pub(super) use self::arrival::{Arrival, Origin};
 pub(super) use self::folder::{Folder, RowChange};
+pub(in crate::ops) use self::forgotten::remind_of_all;
 pub(crate) use self::presence::{Presence, look_for_openclaw, refuse_if_running};
 pub(super) use self::store::carry_out as carry_out_in_store;
 use super::Cleanup;

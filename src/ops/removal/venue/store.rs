@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::arrival::{mark_archived, mark_unarchived, session_of};
+use super::forgotten::pass_on_in_store;
 use super::{Arrival, Edit, Origin, Place, Venue, locked_store};
 use crate::mirror;
 use crate::ops::Target;
@@ -66,8 +67,9 @@ impl Venue for InStore<'_> {
             let before = store.snapshot()?;
             let session = before.session(key, Detail::Brief)?.ok_or(Missing::session(key))?;
             let Some(rewrite) = edit(&before, session)? else { return Ok(None) };
-            let Rewrite { mut session, transcript: name, appends, records } = rewrite;
+            let Rewrite { mut session, transcript: name, appends, records, made_from } = rewrite;
             let session_id = session.session_id().unwrap_or(name.session_id_hint().into());
+            pass_on_in_store(txn, &before, &made_from, &session_id)?;
             let mut kept_as = None;
             if txn.log(&name)?.is_none() {
                 txn.create_log(&name, key, &session_id, now_ms)?;
@@ -95,6 +97,8 @@ fn promote(
     }
     let is_free = |name: &LogName| *name == log.name || matches!(txn.log(name), Ok(None));
     let session = session_of(before, log, key, is_free, now_ms)?;
+    let id = session.session_id().unwrap_or_default();
+    pass_on_in_store(txn, before, &[log.generation_id().to_owned()], &id)?;
     let stored = txn.log_named(&log.name)?.ok_or(Missing::log(&log.name))?;
     if let Some(name) = session.transcript.clone() {
         txn.relabel(&stored, |record| {
