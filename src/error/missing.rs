@@ -38,10 +38,10 @@ pub enum Missing {
     #[error("{log} has no record {record}; it has {count}")]
     Record { log: String, record: usize, count: usize },
 
-    #[error("agent {id} is not configured; the agents are {}", agents.join(", "))]
+    #[error("agent {id} is not configured; the configured agents are: {}", agents.join(", "))]
     Agent { id: String, agents: Vec<String> },
 
-    #[error("a binding sends this chat to agent {id}, which is not configured; the agents are {}", agents.join(", "))]
+    #[error("a binding sends this chat to agent {id}, which is not configured; the configured agents are: {}", agents.join(", "))]
     BoundAgent { id: String, agents: Vec<String> },
 
     #[error("no binding names an agent for this, and none of {} is the default", agents.join(", "))]

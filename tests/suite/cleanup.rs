@@ -292,6 +292,11 @@ fn selectors_stand_in_for_age_and_cap() {
         assert_eq!(sandbox.ok(&[ENFORCE, &["--keep-last", "1"]].concat()).json()["selected"], 2);
         sandbox.ok(&["sessions", "restore", "--run", "last"]);
         assert_eq!(chosen(&["--keep-last", "1"]), "[]");
+        let said = |args: &[&str]| {
+            sandbox.ok(&[&["sessions", "cleanup", "--enforce"], args].concat()).stdout
+        };
+        assert!(said(&["--keep-last", "1"]).contains("choose only 2 protected sessions"));
+        assert!(said(&["--older-than", "900d"]).contains("no session meets these options"));
     });
 }
 

@@ -176,7 +176,7 @@ fn the_default_agent_follows_the_way_that_agents_are_declared() {
     ");
     assert_eq!(found(&sandbox, &[], &["--agent", " Night Shift"]), [&*b]);
     assert_eq!(found(&sandbox, &[], &["--all-agents"]), [a, b]);
-    assert_printed!(list(&sandbox, &[], &["--agent", "c"]).exits(1).stderr, @"error: agent c is not configured; the agents are a, night-shift");
+    assert_printed!(list(&sandbox, &[], &["--agent", "c"]).exits(1).stderr, @"error: agent c is not configured; the configured agents are: a, night-shift");
 }
 
 #[test]

@@ -87,8 +87,15 @@ impl Report<'_> {
                 count(files, file)
             ))?;
         }
-        if self.options.enforce && self.options.selectors.is_set() && cleanup.removed.is_empty() {
-            out.line("Nothing was removed: no session meets these options, or those that do are protected, as after a restore. `clawstore sessions explain KEY` tells why one is kept.")?;
+        let chose_nothing = cleanup.removed.is_empty() && cleanup.kept.is_empty();
+        if self.options.enforce && self.options.selectors.is_set() && chose_nothing {
+            match cleanup.spared {
+                0 => out.line("Nothing was removed, because no session meets these options.")?,
+                spared => out.line(format_args!(
+                    "Nothing was removed: these options choose only {}, which cleanup leaves alone. `clawstore sessions explain KEY` tells what protects one.",
+                    count(spared, "protected session")
+                ))?,
+            }
         }
         if archived > 0 {
             out.line(format_args!("Archived {}.", count(archived, "session")))?;

@@ -36,6 +36,9 @@ pub struct Args {
     reach: Reach,
 }
 
+/// OpenClaw 2026.9 fails with this reason if there is nothing new to summarise.
+const ALREADY_COMPACTED: &str = "Already compacted";
+
 pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let Args { key, max_lines, reach, .. } = args;
     if selector.all_agents {
@@ -63,10 +66,10 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             "Compaction failed for session {key}: {}.",
             reason.trim_end_matches('.')
         )));
-        if max_lines.is_none() {
+        if max_lines.is_none() && reason != ALREADY_COMPACTED {
             output::to_stderr(
-                "hint: the Gateway got no usable summary, and gave that \
-                 reason; try again, name another model in agents.defaults.compaction.model, or \
+                "hint: no summary was written, so the session is as it was; \
+                 try again, name another model in agents.defaults.compaction.model, or \
                  use --max-lines, which needs no model",
             );
         }

@@ -265,6 +265,7 @@ impl Planner<'_> {
         let CleanupOptions { enforce, ref selectors, .. } = *self.options;
         let by_limits = enforce && !selectors.is_set();
         let mut plan = Plan::new(rules, inventory)?;
+        let mut spared = 0;
         if let Some(sessions) = sessions {
             self.fix(&mut plan, sessions)?;
         }
@@ -279,7 +280,7 @@ impl Planner<'_> {
                 selection.offer(&session, &plan);
                 Ok(())
             })?;
-            selection.finish(&mut plan);
+            spared = selection.finish(&mut plan);
             for run in selectors.surplus_runs(&holdings.logs, rules) {
                 plan.add_log(run, Action::PruneSelected, Fate::Trash);
             }
@@ -313,6 +314,7 @@ impl Planner<'_> {
             scanned_files: holdings.logs.len() as u64,
             budget,
             over_limit: exceeded.map(|setting| OverLimit { setting, protected: plan.protected() }),
+            spared,
             enforces: enforce,
             ..cleanup_from(path, plan, inventory.census()?.total())
         })
@@ -351,6 +353,7 @@ fn cleanup_from(path: &Path, plan: Plan<'_>, before_count: u64) -> Cleanup {
         gateway_answers: BTreeMap::new(),
         place: None,
         before_count,
+        spared: 0,
         scanned_files: 0,
         budget: None,
         over_limit: None,

@@ -26,6 +26,8 @@ pub struct Cleanup {
     pub place: Option<Place>,
     /// How many rows there were.
     pub before_count: u64,
+    /// How many sessions meet the selectors, and stay because they are protected.
+    pub spared: u64,
     /// How many logs were looked at.
     pub scanned_files: u64,
     /// What the disk budget found and did, if there is one.

@@ -35,8 +35,7 @@ impl Selectors {
         self.pattern.as_ref().is_none_or(|pattern| pattern.matches_key(key))
     }
 
-    /// The session as a candidate, if nothing protects it and it is old enough.
-    fn candidate(&self, session: &Session, rules: &Rules) -> Option<Candidate> {
+    fn judge(&self, session: &Session, rules: &Rules) -> Verdict {
         let found = Candidate::of(session);
         let is_older_than = |found: &Candidate, age_ms: i64| {
             found.updated_at_ms.is_some_and(|at_ms| at_ms < rules.now_ms - age_ms)
@@ -57,49 +56,73 @@ impl Selectors {
             && judged.standing == Standing::Durable
             && !is_main
             && rules.protection_by_use(&judged).is_none();
-        let is_old = self.older_than_ms.is_none_or(|age_ms| is_older_than(&found, age_ms));
-        (is_old && (is_admitted_room || rules.protection(&judged).is_none())).then_some(found)
+        if self.older_than_ms.is_some_and(|age_ms| !is_older_than(&found, age_ms)) {
+            Verdict::TooRecent
+        } else if is_admitted_room || rules.protection(&judged).is_none() {
+            Verdict::MayGo(found)
+        } else {
+            Verdict::Protected
+        }
     }
+}
+
+enum Verdict {
+    TooRecent,
+    Protected,
+    MayGo(Candidate),
 }
 
 /// Applies [`Selectors`] to sessions that come in any order.
 pub(crate) struct Selection<'s> {
     selectors: &'s Selectors,
     chosen: Vec<Candidate>,
-    /// For `keep_last`: the members of each group, each with its candidate if it may go.
-    groups: HashMap<String, Vec<Newest<Option<Candidate>>>>,
+    /// How many sessions meet the selectors, and stay because they are protected.
+    spared: u64,
+    /// For `keep_last`: the members of each group.
+    groups: HashMap<String, Vec<Newest<Verdict>>>,
 }
 
 impl<'s> Selection<'s> {
     pub fn new(selectors: &'s Selectors) -> Self {
-        Self { selectors, chosen: Vec::new(), groups: HashMap::new() }
+        Self { selectors, chosen: Vec::new(), spared: 0, groups: HashMap::new() }
     }
 
     pub fn offer(&mut self, session: &Session, plan: &Plan<'_>) {
         if plan.has_step_for(&session.key) || !self.selectors.covers(&session.key) {
             return;
         }
-        let candidate = self.selectors.candidate(session, plan.rules);
+        let verdict = self.selectors.judge(session, plan.rules);
         if self.selectors.keep_last.is_none() {
-            self.chosen.extend(candidate);
-        } else if let Some(group) = group_of(session)
-            // A restore can give an old run the present time, which must not push out a newer one.
-            && !plan.rules.was_restored(&session.key)
-        {
-            let member = Newest::new(session.updated_at_ms(), session.key.clone(), candidate);
-            self.groups.entry(group).or_default().push(member);
+            return self.take(verdict);
+        }
+        let Some(group) = group_of(session) else { return };
+        // A restore can give an old run the present time, which must not push out a newer one.
+        if plan.rules.was_restored(&session.key) {
+            return self.take(verdict);
+        }
+        let member = Newest::new(session.updated_at_ms(), session.key.clone(), verdict);
+        self.groups.entry(group).or_default().push(member);
+    }
+
+    fn take(&mut self, verdict: Verdict) {
+        match verdict {
+            Verdict::TooRecent => {}
+            Verdict::Protected => self.spared += 1,
+            Verdict::MayGo(found) => self.chosen.push(found),
         }
     }
 
-    /// Adds the chosen sessions to `plan`, oldest first.
-    pub fn finish(mut self, plan: &mut Plan<'_>) {
-        for mut members in self.groups.into_values() {
+    /// Adds the chosen sessions to `plan`, oldest first. Returns how many more would have been
+    /// chosen if they were not protected.
+    pub fn finish(mut self, plan: &mut Plan<'_>) -> u64 {
+        for mut members in std::mem::take(&mut self.groups).into_values() {
             members.sort();
             let surplus = members.into_iter().skip(self.selectors.keep_last.unwrap_or(usize::MAX));
-            self.chosen.extend(surplus.filter_map(|member| member.item));
+            surplus.for_each(|member| self.take(member.item));
         }
         self.chosen.sort_by(|a, b| a.age_order().cmp(&b.age_order()));
         self.chosen.into_iter().for_each(|found| plan.add_session(found, Action::PruneSelected));
+        self.spared
     }
 }
 

@@ -126,7 +126,7 @@ fn agents_on_disk_are_served_unless_a_link_leads_out_of_their_folder() {
         ["agent:retired:main"]
     );
     let event = json!({"type": "message", "sessionKey": "agent:b:main", "text": "x"});
-    assert_printed!(refusal(&mut wire, "sessions.ingest", event), @"agent b is not configured; the agents are main");
+    assert_printed!(refusal(&mut wire, "sessions.ingest", event), @"agent b is not configured; the configured agents are: main");
     assert!(!sandbox.path(".openclaw/agents/b/clawstore").exists());
 }
 
@@ -261,7 +261,7 @@ fn starting_removes_nothing_and_what_the_methods_remove_can_be_restored() {
         there(&["compact", "main", "--max-lines", "2"]).exits(0).json()["archived"].take();
     assert_printed!(there(&["compact", "main"]).exits(1).stderr, @r"
     Compaction failed for session agent:main:main: no model is configured to write a summary: models.providers has no provider named `openai`.
-    hint: the Gateway got no usable summary, and gave that reason; try again, name another model in agents.defaults.compaction.model, or use --max-lines, which needs no model
+    hint: no summary was written, so the session is as it was; try again, name another model in agents.defaults.compaction.model, or use --max-lines, which needs no model
     ");
     there(&["compact", "nobody"]).exits(1);
     there(&["delete", "nobody", "--yes"]).exits(1);
