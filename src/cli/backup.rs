@@ -51,7 +51,7 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
     let mut copies = Vec::new();
     for backup in admin::back_up_all(&targets, at_top.as_ref(), &args.dir, Check::Everything)? {
         let AgentBackup { agent_id, dir, outcome, .. } = backup;
-        let remedy = "run `clawstore verify --repair`, and then back up again".to_owned();
+        let remedy = "it was copied from the install's store, so mend that with `clawstore verify --repair`, and then back up again".to_owned();
         copies.push(Checked { agent_id, path: dir, found: outcome?, repair: None, remedy });
     }
     copies.retain(|copy| copy.found.is_some());

@@ -95,8 +95,8 @@ impl Protection {
                 let title = if is_at_risk { "Copied:" } else { "Protected:" };
                 out.line(format!("{title:<10} up to {}", format::age(now_ms, Some(at_ms))))?
             }
-            None if self.has_sessions => out.line("Protected: no")?,
-            None => out.line("Protected: there are no sessions yet")?,
+            None if self.has_sessions => out.line("Copied:    nothing yet")?,
+            None => out.line("Copied:    there are no sessions yet")?,
         }
         out.line(match (self.is_watched, self.awaits_gateway) {
             (true, _) => "Watcher:   running",

@@ -126,6 +126,9 @@ impl Checked {
                     "  had unreadable lines, which are lost unless OpenClaw still has them: {key}"
                 ))
             })?;
+            if repair.incomplete.is_empty() && repair.lost_writes == 0 && found.holes.is_empty() {
+                out.line("  no conversation was found to have lost messages")?;
+            }
             if repair.forgot_purge {
                 out.line("  the record of a purge was lost; delete that session in OpenClaw too, or it comes back when it is next written to")?;
             }
@@ -170,7 +173,7 @@ impl Checked {
                 .try_for_each(|session| out.safe_line(format_args!("  affects {session}")))?;
         }
         if found.problems.iter().all(|problem| problem.sessions.is_empty()) {
-            out.line("This damage could not be traced to any session")?;
+            out.line("No session was found to use the damaged part. If a conversation has lost messages, the repair will name it")?;
         }
         let problems = count(found.problems.len() as u64, "problem");
         out.safe_line(format_args!("{path} has {problems}; {}", self.remedy))

@@ -258,7 +258,8 @@ impl Mirror {
         if !ids.is_empty() {
             let message = format!(
                 "OpenClaw has lost {} session(s), which this backup still has; run \
-                 `clawstore sessions restore --all --from` on it, or back up to a new directory",
+                 `clawstore sessions restore --all --from DIR`, where DIR is what you gave to `backup`, \
+                 or back up to a new directory",
                 ids.len()
             );
             self.findings.add(Severity::Error, LOSS_CODE, dir, message);

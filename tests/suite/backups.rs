@@ -212,7 +212,7 @@ fn an_erasure_names_the_backup_and_the_step_that_clears_it() {
     ma… (8 characters): 1 place
     Masked 1 place in agent main, copies and logs included.
       agent:main:chat
-    Change the secret too: the model's provider and the chat's channel have seen it.
+    If this is a key or a password, change it: the model's provider and the chat's channel have seen it.
     Your latest backup may keep it until its next update. To update it now, run `clawstore backup ~/nightly`.
     If you have another backup, run this again with `--store BACKUP_DIR`. If you have an export, delete it.
     ");

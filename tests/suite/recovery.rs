@@ -326,7 +326,7 @@ fn a_backup_of_damage_or_of_nothing_fails() {
     assert_printed!(sandbox.run(&["backup", "late"]).exits(1).stdout, @r"
     ~/late/segments/00000003.seg is damaged: the block at byte 708 fails its checksum
       affects agent:main:main
-    late has 1 problem; run `clawstore verify --repair`, and then back up again
+    late has 1 problem; it was copied from the install's store, so mend that with `clawstore verify --repair`, and then back up again
     ");
 }
 

@@ -96,7 +96,7 @@ fn what_is_left_is_named_and_a_short_text_is_refused() {
     Some of it is still in:
       file ~/.openclaw/agents/main/sessions/notes.txt
         this file belongs to no session; edit the text out of it, or delete the file
-    Change the secret too: the model's provider and the chat's channel have seen it.
+    If this is a key or a password, change it: the model's provider and the chat's channel have seen it.
     If you have a backup, run this again with `--store BACKUP_DIR`. If you have an export, delete it.
     ");
     assert_printed!(feed(sandbox.command(SCRUB), "pin\n").exits(1).stderr, @"error: each text to scrub needs at least 6 characters, and must not be a part of [scrubbed]; nothing was changed");
@@ -122,7 +122,7 @@ fn the_preview_and_the_audit_name_the_same_sessions_and_no_other_word_goes() {
     Would mask 3 places in agent main, copies and logs included.
       agent:main:hook:bare
       agent:main:main
-    Change the secret too: the model's provider and the chat's channel have seen it.
+    If this is a key or a password, change it: the model's provider and the chat's channel have seen it.
     ");
     let mut audited =
         sandbox.ok(&["security", "audit", "--deep", "--json"]).each("findings", "title");
@@ -155,7 +155,7 @@ fn it_tells_of_a_text_that_it_did_not_find_and_of_one_that_a_session_needs() {
     Some of it is still in:
       session agent:main:sms:direct:+15550100123
         it is part of a key, an id or the chat's address, so only erasing the whole session removes it: clawstore sessions purge --agent main agent:main:sms:direct:+15550100123
-    Change the secret too: the model's provider and the chat's channel have seen it.
+    If this is a key or a password, change it: the model's provider and the chat's channel have seen it.
     If you have a backup, run this again with `--store BACKUP_DIR`. If you have an export, delete it.
     ");
     assert_eq!(holders(&sandbox.files(), "+15550100123").len(), 2, "the key and the address");
@@ -177,7 +177,7 @@ fn a_cli_backend_starts_anew_and_its_own_history_is_named() {
     Some of it is still in:
       file ~/.claude/projects/-home-ann/native-1.jsonl
         this file belongs to no session; edit the text out of it, or delete the file
-    Change the secret too: the model's provider and the chat's channel have seen it.
+    If this is a key or a password, change it: the model's provider and the chat's channel have seen it.
     If you have a backup, run this again with `--store BACKUP_DIR`. If you have an export, delete it.
     ");
     assert_eq!(holders(&sandbox.files(), "native-1"), [""; 0]);
@@ -198,7 +198,7 @@ fn a_log_that_is_damaged_is_named_until_it_has_been_repaired() {
     Some of it is still in:
       file s.jsonl
         it is damaged; run `clawstore verify --repair --agent main`, and then run this again
-    Change the secret too: the model's provider and the chat's channel have seen it.
+    If this is a key or a password, change it: the model's provider and the chat's channel have seen it.
     If you have a backup, run this again with `--store BACKUP_DIR`. If you have an export, delete it.
     ");
     sandbox.run(&["verify", "--repair"]);

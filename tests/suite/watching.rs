@@ -224,7 +224,7 @@ fn status_leads_with_the_most_urgent_complaint() {
     );
     heads += &head();
     insta::assert_snapshot!(heads, @r"
-    Protected: no
+    Copied:    nothing yet
     Watcher:   not running
     Backup:    none
     The sessions have no copy. Run `clawstore protect`.

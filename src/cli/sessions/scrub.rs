@@ -89,7 +89,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         print(&mut context.out, &shown, &parts, dry_run)?;
         if is_found {
             context.out.line(
-                "Change the secret too: the model's provider and the chat's channel have seen it.",
+                "If this is a key or a password, change it: the model's provider and the chat's channel have seen it.",
             )?;
             erasure::print_about_backups(context, &parts, dry_run)?;
         }

@@ -95,7 +95,7 @@ fn with_next_step(error: &Error) -> String {
         _ if error.is_disk_full() => "free some space, and the watcher goes on",
         Error::Damaged { .. } => "run `clawstore verify`",
         Error::Refused(crate::Refusal::OnlyInBackup { .. }) => {
-            "bring them back with `clawstore sessions restore --all --from` on it"
+            "bring them back with `clawstore sessions restore --all --from DIR`, where DIR is the backup"
         }
         Error::Refused(crate::Refusal::NotOurBackup { .. }) => {
             "give --backup a new or empty directory"
