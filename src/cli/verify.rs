@@ -141,7 +141,10 @@ impl Checked {
             }
         }
         for holes in &found.holes {
-            out.safe_line(holes)?;
+            out.safe_line(format_args!("In {path}, {holes}"))?;
+        }
+        if !found.holes.is_empty() {
+            out.line("  A repair has already saved all that it could. If you have a backup from before the damage, `clawstore backup DIR` keeps its whole version, and copies that into the store as an earlier one")?;
         }
         if found.lost_costs {
             out.line("A part of the record of costs was lost to damage, so the totals may lack the calls of erased sessions")?;
@@ -161,8 +164,9 @@ impl Checked {
         }
         if found.problems.is_empty() {
             let (rows, files) = (count(found.rows, "session"), count(found.logs, "log"));
+            let damage = if found.holes.is_empty() { "damage" } else { "other damage" };
             return out.safe_line(format_args!(
-                "{path} has no damage: {rows}, {files}, {}",
+                "{path} has no {damage}: {rows}, {files}, {}",
                 bytes(found.segment_bytes)
             ));
         }

@@ -99,17 +99,21 @@ fn an_update_goes_on_after_any_mishap_and_keeps_the_lines_that_only_the_backup_h
     }
 }
 
+fn spoil_largest_segment(sandbox: &Sandbox) {
+    let segments = read_tree(&sandbox.path(STORE).join("segments"));
+    let (name, mut bytes) = segments.into_iter().max_by_key(|(_, bytes)| bytes.len()).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    sandbox.write(&format!("{STORE}/segments/{name}"), bytes);
+}
+
 #[test]
 fn an_image_that_the_store_has_lost_to_damage_is_taken_back_from_the_backup() {
     let sandbox = Sandbox::new();
     let image = noise(7, 40_000).replace(' ', "+");
     sandbox.ingest(&[say(&image)]);
     sandbox.ok(BACKUP);
-    let segments = read_tree(&sandbox.path(STORE).join("segments"));
-    let (name, mut bytes) = segments.into_iter().max_by_key(|(_, bytes)| bytes.len()).unwrap();
-    let middle = bytes.len() / 2;
-    bytes[middle] ^= 1;
-    sandbox.write(&format!("{STORE}/segments/{name}"), bytes);
+    spoil_largest_segment(&sandbox);
     sandbox.run(&["verify", "--repair"]);
     assert!(!has_text(&sandbox, STORE, &image));
 
@@ -118,6 +122,53 @@ fn an_image_that_the_store_has_lost_to_damage_is_taken_back_from_the_backup() {
     sandbox.ingest(&[say("said afterwards")]);
     sandbox.run(BACKUP);
     assert!(has_text(&sandbox, "nightly", "said afterwards"));
+}
+
+fn trajectory_event(seq: u64, prompt: &str) -> String {
+    format!("{}\n", json!({"type": "prompt.submitted", "seq": seq, "data": {"prompt": prompt}}))
+}
+
+/// An install whose one trajectory is in the store and in the backup.
+fn with_trajectory(prompt: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s", 0, &["hello"]);
+    sandbox.put("s.trajectory.jsonl", trajectory_event(1, prompt));
+    sandbox.migrate();
+    sandbox.ok(BACKUP);
+    sandbox
+}
+
+#[test]
+fn an_update_keeps_the_events_of_a_trajectory_that_only_the_backup_has() {
+    let sandbox = with_trajectory("only in the backup");
+    sandbox.put("s.trajectory.jsonl", trajectory_event(2, "newer"));
+    fs::remove_dir_all(sandbox.path(STORE)).unwrap();
+    sandbox.migrate();
+    assert_printed!(sandbox.ok(BACKUP).stderr, @"warning: nightly: this backup had 1 log(s) with records that the store lacked. They are now kept in both, beside the store's own versions, and you need do nothing [taken_from_backup]");
+    assert!(has_text(&sandbox, "nightly", "only in the backup"));
+    assert!(has_text(&sandbox, "nightly", "newer"));
+}
+
+#[test]
+fn a_trajectory_that_the_store_has_lost_to_damage_is_taken_back_from_the_backup() {
+    let text = noise(7, 40_000).replace(' ', "+");
+    let sandbox = with_trajectory(&text);
+    fs::remove_file(sandbox.file("s.trajectory.jsonl")).unwrap();
+    spoil_largest_segment(&sandbox);
+    assert!(sandbox.ok(&["verify", "--repair"]).stdout.contains("has no other damage"));
+    assert!(!has_text(&sandbox, STORE, &text));
+    sandbox.ok(BACKUP);
+    assert!(has_text(&sandbox, "nightly", &text));
+}
+
+#[test]
+fn an_update_does_not_take_back_a_secret_that_was_masked_in_a_trajectory() {
+    let sandbox = with_trajectory("the word is swordfish");
+    sandbox.put("s.trajectory.jsonl", trajectory_event(1, "the word is [scrubbed]"));
+    fs::remove_dir_all(sandbox.path(STORE)).unwrap();
+    sandbox.migrate();
+    sandbox.ok(BACKUP);
+    assert!(!has_text(&sandbox, STORE, "swordfish") && !has_text(&sandbox, "nightly", "swordfish"));
 }
 
 #[test]

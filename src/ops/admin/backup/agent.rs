@@ -131,7 +131,15 @@ fn take_what_only_it_has(target: &Target, store: &Store, dir: &Path) -> Result<E
         return Err(Refusal::OnlyInBackup { dir: dir.to_owned(), count }.into());
     }
     only_there.leave_out_bare_rows();
+    let count = only_there.log_count();
     only_there.copy_into(store, &Removal::new(DROPPED, clock::now_ms()), &target.findings)?;
+    if count > 0 {
+        let message = format!(
+            "this backup had {count} log(s) with records that the store lacked. They are now kept in \
+             both, beside the store's own versions, and you need do nothing"
+        );
+        target.findings.add(Severity::Warning, "taken_from_backup", dir, message);
+    }
     Ok(Earlier::Replace(snapshot.revision()?))
 }
 

@@ -2,14 +2,15 @@
 //! and copies it into the store. What was purged or scrubbed in the store is not copied back.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::derived::Ledger;
 use crate::error::if_sound;
 use crate::mirror::{self, LOST, Purged, Relation, RoleEvent, SeenLog};
 use crate::policy::KeyClass;
 use crate::session::{
-    ArchiveReason, Chunk, Detail, Digest, Findings, LOST_RECORD, Log, LogKind, LogName, Session,
-    Sessions, Severity,
+    ArchiveReason, Chunk, Detail, Digest, Findings, Json, LOST_RECORD, Log, LogKind, LogName,
+    Session, Sessions, Severity, records,
 };
 use crate::store::{LogId, Packer, Removal, Snapshot, Store, StoredLog, Transaction};
 use crate::sync::map_all;
@@ -144,6 +145,11 @@ impl<'b> OnlyInBackup<'b> {
         chats.filter(|group| !group.logs.is_empty()).count() as u64
     }
 
+    /// How many logs have something that the store lacks.
+    pub fn log_count(&self) -> usize {
+        self.groups.iter().map(|group| group.logs.len()).sum()
+    }
+
     fn lost(&self) -> impl Iterator<Item = &Group> {
         self.groups.iter().filter(|group| matches!(group.destination, Destination::Lost))
     }
@@ -224,19 +230,23 @@ fn missing_logs(
         }
         let histories = mirror::history_of(&log);
         let relatives = histories.iter().filter_map(|history| by_history.get(history)).flatten();
-        let mut relatives = relatives.peekable();
-        if !log.kind().is_conversation() {
-            // A trajectory or the like is copied only if the store has no version of it.
-            return Ok(!relatives.any(|ours| ours.record.name.kind() == log.kind()));
-        }
-        if relatives.peek().is_none() {
-            return Ok(true);
-        }
-        let mut unmatched = marks(backup, theirs)?;
         // A record that has lost its image keeps its mark. So if the backup's log is whole, a log
         // with holes here does not count as a copy of it.
         let is_whole = !holed_in_backup.contains(&theirs.record.name);
-        for ours in relatives.filter(|ours| !(is_whole && holed_here.contains(&ours.record.name))) {
+        let may_be_copy = |ours: &&StoredLog| {
+            let name = &ours.record.name;
+            (log.kind().is_conversation() || name.kind() == log.kind())
+                && !(is_whole && holed_here.contains(name))
+        };
+        let mut relatives = relatives.filter(may_be_copy).peekable();
+        if relatives.peek().is_none() {
+            return Ok(true);
+        }
+        if !log.kind().has_records() {
+            return Ok(false);
+        }
+        let mut unmatched = marks(backup, theirs)?;
+        for ours in relatives {
             if unmatched.is_empty() {
                 break;
             }
@@ -260,19 +270,31 @@ fn logs_with_holes(snapshot: &Snapshot) -> Result<HashSet<LogName>> {
 }
 
 /// The marks (fingerprints) of the log's readable records. A mark stays the same when a record's
-/// parent or spelling changes.
+/// parent or spelling changes, or a secret in it is masked.
 fn marks(snapshot: &Snapshot, log: &StoredLog) -> Result<HashSet<u64>> {
-    let kind = log.record.name.kind();
+    let marks_in = |chunk: &Chunk| match log.record.name.kind() {
+        LogKind::Trajectory => {
+            chunk.data().into_iter().flat_map(records).map(mark_of_event).collect()
+        }
+        kind => mirror::marks_of(kind, chunk),
+    };
     let mut marks = HashSet::new();
     for chunk in snapshot.chunks(log) {
         if let Some(data @ Chunk::Data(_)) = if_sound(chunk)? {
-            marks.extend(mirror::marks_of(kind, &data));
+            marks.extend(marks_in(&data));
         }
     }
-    for placeholder in mirror::marks_of(kind, &Chunk::Data(format!("{LOST_RECORD}\n").into())) {
+    for placeholder in marks_in(&Chunk::Data(format!("{LOST_RECORD}\n").into())) {
         marks.remove(&placeholder);
     }
     Ok(marks)
+}
+
+/// A trajectory's events have no ids.
+fn mark_of_event(event: Json<'_>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    ["type", "ts", "seq"].map(|member| event.get(member).map(Json::raw)).hash(&mut hasher);
+    hasher.finish()
 }
 
 /// Every session id that the store knows, from rows, logs and the trash. This includes sessions
