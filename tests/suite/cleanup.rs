@@ -295,8 +295,11 @@ fn selectors_stand_in_for_age_and_cap() {
         let said = |args: &[&str]| {
             sandbox.ok(&[&["sessions", "cleanup", "--enforce"], args].concat()).stdout
         };
-        assert!(said(&["--keep-last", "1"]).contains("choose only 2 protected sessions"));
-        assert!(said(&["--older-than", "900d"]).contains("no session meets these options"));
+        assert!(said(&["--keep-last", "1"]).contains("passed over 2 protected sessions"));
+        assert!(
+            said(&["--match", "hook:*", "--older-than", "900d"])
+                .contains("no session meets these options")
+        );
     });
 }
 

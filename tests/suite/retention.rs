@@ -147,7 +147,7 @@ fn keep_last_takes_the_finished_runs_of_a_job_or_says_why_it_cannot() {
     }
     let keep = |count| sandbox.run(&[ENFORCE, &["--keep-last", count]].concat());
     keep("3").exits(0);
-    assert_printed!(keep("2").exits(1).stderr, @"error: agent:main:cron:job stays. Its old runs cannot be taken out of OpenClaw's database: no Node with SQLite was found to write it.");
+    assert_printed!(keep("2").exits(1).stderr, @"error: agent:main:cron:job was left as it is. Its old runs cannot be taken out of OpenClaw's database: no Node with SQLite was found to write it.");
     sandbox.ok(&["doctor", "--fix", "--take-over"]);
     assert_eq!(keep("2").exits(0).json()["selected"], 1);
     let trash = sandbox.ok(&["sessions", "--trash", "--json"]).json();

@@ -110,7 +110,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             cleanup => cleanup?,
         };
         for (key, why) in cleanup.refusals() {
-            output::to_stderr(&safe(&format!("error: {key} stays. {why}")));
+            output::to_stderr(&safe(&format!("error: {key} was left as it is. {why}")));
             failure = failure.or(Some(Failure::Answered));
         }
         let report = Report { target, cleanup: &cleanup, options: &options, mode, run };

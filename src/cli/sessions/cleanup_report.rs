@@ -92,7 +92,7 @@ impl Report<'_> {
             match cleanup.spared {
                 0 => out.line("Nothing was removed, because no session meets these options.")?,
                 spared => out.line(format_args!(
-                    "Nothing was removed: these options choose only {}, which cleanup leaves alone. `clawstore sessions explain KEY` tells what protects one.",
+                    "Nothing was removed. Cleanup passed over {}, and no other meets these options. `clawstore sessions explain KEY` tells what protects a session, such as a recent restore.",
                     count(spared, "protected session")
                 ))?,
             }

@@ -56,7 +56,10 @@ impl Selectors {
             && judged.standing == Standing::Durable
             && !is_main
             && rules.protection_by_use(&judged).is_none();
-        if self.older_than_ms.is_some_and(|age_ms| !is_older_than(&found, age_ms)) {
+        // A restore can give a session the present time, so its age says nothing.
+        if rules.was_restored(&session.key) {
+            Verdict::Protected
+        } else if self.older_than_ms.is_some_and(|age_ms| !is_older_than(&found, age_ms)) {
             Verdict::TooRecent
         } else if is_admitted_room || rules.protection(&judged).is_none() {
             Verdict::MayGo(found)
