@@ -45,8 +45,15 @@ pub(super) fn lost_keys(
     }
 
     let mut by_id = HashMap::<&str, Vec<&Log>>::new();
-    for log in logs.iter().map(|found| &found.log).filter(|log| log.kind().is_conversation()) {
-        by_id.entry(log.generation_id()).or_default().push(log);
+    for found in logs.iter().filter(|found| found.log.kind().is_conversation()) {
+        // The transcripts that an upgrade to SQLite has moved aside outlast the database, and say
+        // nothing of what has happened to their sessions since.
+        let is_from_before = source.has_only_database()
+            && !found.in_database
+            && found.log.kind() == LogKind::Transcript;
+        if !is_from_before {
+            by_id.entry(found.log.generation_id()).or_default().push(&found.log);
+        }
     }
     let theirs = source.sessions(&suspects, Detail::Brief)?;
     let (mut vanished, mut without_archive) = (Vec::new(), 0);

@@ -319,6 +319,20 @@ fn a_chat_that_was_kept_out_of_memory_stays_out_when_it_is_handed_back() {
 }
 
 #[test]
+fn a_file_from_the_upgrade_to_sqlite_does_not_hide_the_loss_of_a_chat_that_has_gone_on() {
+    let (sandbox, database) = install();
+    let moved_aside = format!("{AGENT}/../session-sqlite-import-archive/key.s1.jsonl.imported-1");
+    sandbox.write(&moved_aside, transcript("s1", &["word1"]));
+    sandbox.migrate();
+    lose(database);
+    let database = new_database(&sandbox);
+    add(&sandbox, &database, "chat:1", "new", &["afresh"]);
+    sandbox.ok_importing(&database, RESTORE_ALL);
+    let events = in_openclaw(&database, "chat:1").1;
+    assert!(events.contains("noted") && events.contains("afresh"), "{events}");
+}
+
+#[test]
 fn an_accepted_loss_is_ordinary_trash() {
     let (sandbox, database) = install();
     sandbox.migrate();
