@@ -213,8 +213,9 @@ fn diagnosis(
     }
     if diagnosis.orphans > 0 {
         let message = format!(
-            "{} transcript(s) belong to no session, so OpenClaw does not list them; `clawstore sessions show \
-             --generations` names them, and `clawstore sessions restore NAME --as KEY` makes one a session",
+            "{} transcript(s) belong to no session. They are usually old conversations that a reset or an \
+             upgrade left behind, and need nothing from you. If you miss a chat, `clawstore sessions show \
+             --generations` lists them as orphans, and `clawstore sessions restore NAME --as KEY` makes one a session",
             diagnosis.orphans
         );
         target.findings.add(Severity::Info, "transcripts_without_row", source.path(), message);

@@ -219,7 +219,7 @@ fn refuse_if_vanished(install: &Install, dir: &Path) -> Result<()> {
     let was_there = known_backups(install)?.iter().any(|known| known.dir == dir.to_string_lossy());
     if was_there && !admin::backup::has_files(dir) {
         let detail =
-            "the backup is gone: mount its disk, or start a new one with `clawstore backup`";
+            "the backup is gone: mount its disk, or start a new one with `clawstore backup DIR`";
         return Err(Error::unreadable(dir, detail));
     }
     Ok(())
