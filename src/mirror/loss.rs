@@ -48,7 +48,7 @@ pub(super) fn lost_keys(
     for found in logs.iter().filter(|found| found.log.kind().is_conversation()) {
         // The transcripts that an upgrade to SQLite has moved aside outlast the database, and say
         // nothing of what has happened to their sessions since.
-        let is_from_before = source.has_only_database()
+        let is_from_before = source.format() != SourceFormat::Legacy
             && !found.in_database
             && found.log.kind() == LogKind::Transcript;
         if !is_from_before {
