@@ -164,7 +164,10 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
             "stop OpenClaw and run `clawstore doctor --fix`. Then move that file out of its folder, and run `clawstore sessions restore --all`. If you no longer use OpenClaw, run `clawstore doctor --fix --take-over` instead"
         }
         Refusal::SourceIncomplete { .. } => {
-            "run `clawstore sessions restore --all`. If that is the command that failed, the chats' keys were lost with the file: `clawstore sessions show --generations` lists the conversations, and `clawstore sessions restore NAME --as KEY` brings each back. If you no longer use OpenClaw, run `clawstore doctor --fix --take-over` instead"
+            "run `clawstore sessions restore --all`. If you no longer use OpenClaw, run `clawstore doctor --fix --take-over` instead"
+        }
+        Refusal::KeysLost { .. } => {
+            "`clawstore sessions show --generations` lists the conversations that are left, and `clawstore sessions restore NAME --as KEY` brings each back. If you have a backup, add `--from DIR` to this command instead"
         }
         Refusal::NotAnIndex { .. } => "`clawstore status` shows where the sessions are",
         Refusal::NotEmpty { .. } => "name a new or empty directory",

@@ -66,6 +66,9 @@ pub enum Refusal {
     #[error("{} is damaged or missing, so clawstore cannot tell which transcripts are in use", path.display())]
     SourceIncomplete { path: PathBuf },
 
+    #[error("{} is missing, and clawstore knows the key of no lost chat, so nothing was restored", path.display())]
+    KeysLost { path: PathBuf },
+
     #[error("{} is not a list of sessions: nothing in it has a sessionId or an updatedAt", path.display())]
     NotAnIndex { path: PathBuf },
 

@@ -342,7 +342,7 @@ fn a_restore_after_every_key_was_lost_names_the_database_and_no_index() {
     made.sandbox.ok(&["doctor", "--fix"]);
     fs::remove_file(&made.database.path).unwrap();
     let said = made.sandbox.run(&["sessions", "restore", "--all"]).exits(1).stderr;
-    assert!(said.contains("openclaw-agent.sqlite is damaged or missing"), "{said}");
+    assert!(said.contains("openclaw-agent.sqlite is missing"), "{said}");
     assert!(said.contains("--as KEY") && !said.contains("sessions.json"), "{said}");
 }
 

@@ -84,7 +84,7 @@ impl Part {
                 let purge = format!("clawstore sessions purge {selector} {}", for_a_shell(&name));
                 if self.erasure.place_counts.is_empty() {
                     return format!(
-                        "it is another conversation with some of this chat's messages. Only if all of it should go too, run: {purge}"
+                        "That is another conversation, which has some of this chat's messages. If you want to erase that whole conversation too, run: {purge}"
                     );
                 }
                 format!(

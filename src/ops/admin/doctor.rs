@@ -213,8 +213,8 @@ fn diagnosis(
     }
     if diagnosis.orphans > 0 {
         let message = format!(
-            "{} transcript(s) belong to no session. They are usually old conversations that a reset or an \
-             upgrade left behind, and need nothing from you. If you miss a chat, `clawstore sessions show \
+            "{} transcript(s) belong to no session. If no chat is missing, they are old conversations \
+             that a reset or an upgrade left behind, and need nothing from you. Otherwise `clawstore sessions show \
              --generations` lists them as orphans, and `clawstore sessions restore NAME --as KEY` makes one a session",
             diagnosis.orphans
         );
