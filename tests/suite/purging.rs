@@ -168,6 +168,28 @@ fn it_waits_for_an_open_store() {
 }
 
 #[test]
+fn an_orphan_goes_with_the_chat_that_its_trajectory_names_last() {
+    for is_migrated in [false, true] {
+        let sandbox = Sandbox::new();
+        sandbox.session("chat:a", "now", 0, &["hello"]);
+        let event = |rest| serde_json::json!({"sessionKey": format!("agent:main:{rest}")});
+        for (id, word, last) in [("ours", "lynx", "chat:a"), ("theirs", "otter", "chat:b")] {
+            sandbox.put(&format!("{id}.jsonl"), crate::sandbox::transcript(id, &[word]));
+            let events = format!("{}\n{}\n", event("chat:a"), event(last));
+            sandbox.put(&format!("{id}.trajectory.jsonl"), events);
+        }
+        if is_migrated {
+            sandbox.migrate();
+        }
+        sandbox.ok(&["sessions", "purge", "chat:a", "--yes"]);
+        let files = unpacked(read_tree(&sandbox.path(".openclaw")));
+        assert_eq!(holders(&files, "lynx"), [""; 0]);
+        assert!(!sandbox.file("ours.trajectory.jsonl").exists());
+        assert!(sandbox.file("theirs.jsonl").exists());
+    }
+}
+
+#[test]
 fn an_orphan_is_purged_by_its_id_and_its_bytes_are_given_back() {
     let sandbox = Sandbox::new();
     stale_install(&sandbox);

@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::slice;
 
+use crate::error::if_sound;
 use crate::ops::read::resolve::{self, Fit, Found, Match, Pool};
 use crate::ops::{Scope, Target, View};
-use crate::session::{Detail, Log, LogName, Session, key};
+use crate::session::{Detail, Json, Log, LogKind, LogName, Session, key};
 use crate::store::{TrashEntry, TrashId};
 use crate::{Missing, Result};
 
@@ -59,6 +60,7 @@ impl Choice {
             let removed = trash.iter().filter(|entry| choice.takes_entry(entry));
             let sessions = live.iter().chain(removed.filter_map(|entry| entry.session.as_ref()));
             choice.session_ids = sessions.flat_map(Session::session_ids).collect();
+            choice.session_ids.extend(ids_of_orphans(view, &choice.keys)?);
             choice.transcripts = live.into_iter().filter_map(|one| one.transcript).collect();
             Ok(choice)
         })
@@ -151,6 +153,21 @@ impl Choice {
         let is_used = |name: &LogName| users.get(name).is_some_and(|keys| keys.iter().any(stays));
         is_used(&log.name) || (!self.logs.contains(&log.name) && is_used(&log.name.transcript()))
     }
+}
+
+/// The generations that no row leads to, and whose trajectories show that they last ran under one
+/// of `keys`. An export leaves earlier generations so, since legacy files cannot give them a key.
+fn ids_of_orphans(view: &View, keys: &BTreeSet<String>) -> Result<Vec<String>> {
+    let mut ids = Vec::new();
+    let is_orphaned = |log: &Log| log.kind() == LogKind::Trajectory && log.key.is_none();
+    for log in view.logs()?.into_iter().filter(is_orphaned) {
+        let last = if_sound(view.last_records(&log.name, 1))?.unwrap_or_default();
+        let key = last.first().and_then(|event| Json::scanned(event).text("sessionKey"));
+        if key.is_some_and(|key| keys.contains(&*key)) {
+            ids.push(log.generation_id().to_owned());
+        }
+    }
+    Ok(ids)
 }
 
 fn keys_of(found: Found) -> Vec<String> {
