@@ -127,7 +127,7 @@ impl Checked {
                 ))
             })?;
             if repair.incomplete.is_empty() && repair.lost_writes == 0 && found.holes.is_empty() {
-                out.line("  no conversation was found to have lost messages")?;
+                out.line("  found no lost messages")?;
             }
             if repair.forgot_purge {
                 out.line("  the record of a purge was lost; delete that session in OpenClaw too, or it comes back when it is next written to")?;

@@ -344,3 +344,19 @@ fn transcripts_that_count_their_entries_alike_are_joined_under_new_ids() {
     assert_printed!(chat.run(&["sessions", "repair", "chat"]).stdout, @"agent:main:chat needs no repair.");
     chat.has_nothing_to_undo();
 }
+
+#[test]
+fn a_gap_in_the_middle_is_filled_and_is_not_called_a_rewind() {
+    let chat = Chat::new(false, &["a b c"]);
+    let mut lines = entries("s0", STARTED_AT_MS, "a b c");
+    let as_file = |lines: &[Value]| String::from_iter(lines.iter().map(|line| format!("{line}\n")));
+    chat.sandbox.put("s0.jsonl.bak.2026-01-01T00-00-01.000Z", as_file(&lines));
+    lines.drain(3..5);
+    lines[3]["parentId"] = lines[2]["id"].clone();
+    chat.sandbox.put("s0.jsonl", as_file(&lines));
+    assert_eq!(chat.sandbox.ok(UNDO).json()["undone"], "message loss");
+    assert_eq!(
+        remembered(&std::fs::read_to_string(chat.sandbox.file("s0.jsonl")).unwrap()),
+        "a b c"
+    );
+}

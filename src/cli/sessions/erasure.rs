@@ -84,7 +84,7 @@ impl Part {
                 let purge = format!("clawstore sessions purge {selector} {}", for_a_shell(&name));
                 if self.erasure.place_counts.is_empty() {
                     return format!(
-                        "That is another conversation, which has some of this chat's messages. If you want to erase that whole conversation too, run: {purge}"
+                        "That conversation has some of this chat's messages. It may be a copy, or a chat that went on from there, so read it first with `clawstore sessions show`. To erase all of it too, run: {purge}"
                     );
                 }
                 format!(

@@ -27,12 +27,14 @@ pub enum Forgetting {
     Rewind,
     /// One of those two: nothing is left of the earlier conversation to tell which.
     TrimOrRewind,
+    /// Messages went missing from the middle, as with a damaged database.
+    MessageLoss,
     /// The session was deleted, or OpenClaw lost it.
     Deletion,
 }
 
 impl Forgetting {
-    /// `reset`, `compaction`, `trim`, `rewind`, `trim or rewind` or `deletion`.
+    /// `reset`, `compaction`, `trim`, `rewind`, `trim or rewind`, `message loss` or `deletion`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Reset => "reset",
@@ -40,6 +42,7 @@ impl Forgetting {
             Self::Trim => "trim",
             Self::Rewind => "rewind",
             Self::TrimOrRewind => "trim or rewind",
+            Self::MessageLoss => "message loss",
             Self::Deletion => "deletion",
         }
     }

@@ -150,7 +150,11 @@ impl Earlier {
         } else if log.kind() == LogKind::Archive(ArchiveReason::Reset) {
             Forgetting::Reset
         } else if lines.first().is_some_and(|line| known.has(line)) {
-            Forgetting::Rewind
+            // A rewind takes the last message.
+            match lines.iter().rfind(|line| line.is_message()) {
+                Some(last) if known.has(last) => Forgetting::MessageLoss,
+                _ => Forgetting::Rewind,
+            }
         } else if shares_lines {
             Forgetting::Trim
         } else if log.is_copy() {
