@@ -127,6 +127,12 @@ impl Staging<'_> {
                     let mut header = Row::parse(old_header)?;
                     header.set("id", &*id);
                     file.write_all(&[header.as_bytes(), b"\n"].concat()).at("write", &path)?;
+                } else if first
+                    .is_some_and(|line| Json::scanned(line.trim_ascii()).get("id").is_some())
+                {
+                    // Without a header, the import does not keep the entries as they are.
+                    let at_ms = session.updated_at_ms().unwrap_or_default();
+                    writeln!(file, "{}", Header::new_record(&id, at_ms)).at("write", &path)?;
                 }
                 file.write_all(&data[old_header.len()..]).at("write", &path)?;
             }

@@ -110,6 +110,12 @@ pub struct Header {
 }
 
 impl Header {
+    /// The record for a transcript that lacks its header.
+    pub(crate) fn new_record(session_id: &str, at_ms: i64) -> String {
+        let time = crate::session::clock::to_iso(at_ms);
+        serde_json::json!({"type": "session", "version": 3, "id": session_id, "timestamp": time, "cwd": "."}).to_string()
+    }
+
     /// `None` if `record` is no header.
     pub fn of(record: Json<'_>) -> Option<Self> {
         record.get("type")?.is_str("session").then(|| Self {

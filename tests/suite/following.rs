@@ -333,6 +333,20 @@ fn a_file_from_the_upgrade_to_sqlite_does_not_hide_the_loss_of_a_chat_that_has_g
 }
 
 #[test]
+fn a_chat_that_has_lost_its_header_is_given_to_the_import_with_one() {
+    let (sandbox, database) = install();
+    database.run(
+        "DELETE FROM transcript_events WHERE session_id = 's1' AND event_json LIKE '%\"version\"%'",
+    );
+    sandbox.run(&["doctor", "--fix"]);
+    lose(database);
+    let database = new_database(&sandbox);
+    sandbox.ok_importing(&database, RESTORE_ALL);
+    let events = in_openclaw(&database, "chat:1").1;
+    assert!(events.starts_with(r#"{"type":"session""#) && events.contains("word1"), "{events}");
+}
+
+#[test]
 fn an_accepted_loss_is_ordinary_trash() {
     let (sandbox, database) = install();
     sandbox.migrate();

@@ -8,7 +8,6 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
 
-use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Rewrite;
@@ -16,8 +15,7 @@ use crate::Result;
 use crate::ops::removal::Place;
 use crate::ops::spool::{Records, Spool};
 use crate::session::{
-    Author, Chunks, Entry, Header, Json, LogName, Role, Row, Session, Sessions, Tip, Tree, clock,
-    records,
+    Author, Chunks, Entry, Header, Json, LogName, Role, Row, Session, Sessions, Tip, Tree, records,
 };
 
 /// Ids of at least this length are random. Shorter ones are counters, which every transcript
@@ -207,10 +205,7 @@ impl Transcript {
         let mut records = Records::default();
         match &self.header {
             Some(header) => records.push(header)?,
-            None => {
-                let header = json!({"type": "session", "version": 3, "id": id, "timestamp": clock::to_iso(now_ms), "cwd": "."});
-                records.push(header.to_string().as_bytes())?;
-            }
+            None => records.push(Header::new_record(&id, now_ms).as_bytes())?,
         }
         branch.write(&mut |record| records.push(record))?;
         super::forget_context(&mut session.row, now_ms);
