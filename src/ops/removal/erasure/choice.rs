@@ -159,6 +159,9 @@ impl Choice {
 /// of `keys`. An export leaves earlier generations so, since legacy files cannot give them a key.
 fn ids_of_orphans(view: &View, keys: &BTreeSet<String>) -> Result<Vec<String>> {
     let mut ids = Vec::new();
+    if keys.is_empty() {
+        return Ok(ids);
+    }
     let is_orphaned = |log: &Log| log.kind() == LogKind::Trajectory && log.key.is_none();
     for log in view.logs()?.into_iter().filter(is_orphaned) {
         let last = if_sound(view.last_records(&log.name, 1))?.unwrap_or_default();
