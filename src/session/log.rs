@@ -110,10 +110,10 @@ pub struct Header {
 }
 
 impl Header {
-    /// The record for a transcript that lacks its header.
-    pub(crate) fn new_record(session_id: &str, at_ms: i64) -> String {
+    /// The first record of a transcript that begins at `at_ms`.
+    pub(crate) fn new_record(session_id: &str, at_ms: i64) -> serde_json::Value {
         let time = crate::session::clock::to_iso(at_ms);
-        serde_json::json!({"type": "session", "version": 3, "id": session_id, "timestamp": time, "cwd": "."}).to_string()
+        serde_json::json!({"type": "session", "version": 3, "id": session_id, "timestamp": time, "cwd": "."})
     }
 
     /// `None` if `record` is no header.

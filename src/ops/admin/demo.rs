@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::error::IoContext;
 use crate::session::clock::{DAY_MS, HOUR_MS, MINUTE_MS, to_iso};
-use crate::session::{ArchiveReason, LogName};
+use crate::session::{ArchiveReason, Header, LogName};
 use crate::{Refusal, Result, platform};
 
 const CONFIG: &str = r#"// A sample install. Nothing in it is real.
@@ -118,8 +118,7 @@ fn transcript(session_id: &str, at_ms: i64, question: &str, answer: &str) -> Str
         }
         json!({"type": "message", "id": id, "parentId": parent, "timestamp": time, "message": message})
     };
-    let header =
-        json!({"type": "session", "version": 3, "id": session_id, "timestamp": time, "cwd": "."});
+    let header = Header::new_record(session_id, at_ms);
     let (question, answer) = (
         message("00000001", None, "user", question),
         message("00000002", Some("00000001"), "assistant", answer),

@@ -205,7 +205,7 @@ impl Transcript {
         let mut records = Records::default();
         match &self.header {
             Some(header) => records.push(header)?,
-            None => records.push(Header::new_record(&id, now_ms).as_bytes())?,
+            None => records.push(Header::new_record(&id, now_ms).to_string().as_bytes())?,
         }
         branch.write(&mut |record| records.push(record))?;
         super::forget_context(&mut session.row, now_ms);

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use foldhash::HashMap;
-use serde_json::json;
 
 use super::logs::{IsoTimes, KnownTip, Tips, Trajectory, Transcript};
 use super::people::KnownChats;
@@ -18,8 +17,8 @@ use crate::ops::removal::keep_under_cap;
 use crate::policy::{Action, Command, MaintenanceMode, Retention};
 use crate::session::key::MAX_KEY_BYTES;
 use crate::session::{
-    ArchiveReason, Detail, Json, LogKind, LogName, MAX_RECORD_BYTES, MAX_ROW_BYTES, Session, clock,
-    widening_windows,
+    ArchiveReason, Detail, Header, Json, LogKind, LogName, MAX_RECORD_BYTES, MAX_ROW_BYTES,
+    Session, widening_windows,
 };
 use crate::store::{EventKey, Notes, Removal, Transaction};
 use crate::{Error, Input, Missing, Result};
@@ -295,9 +294,11 @@ impl<'b, 't> Batch<'b, 't> {
             Some(open) => open,
             None => {
                 let header = || {
-                    let timestamp = clock::to_iso(session.started_at_ms().unwrap_or(at_ms));
-                    let cwd = self.rules.workspace(&receipt.agent_id);
-                    json!({"type": "session", "version": 3, "id": session_id, "timestamp": timestamp, "cwd": cwd.to_string_lossy()})
+                    let started_at_ms = session.started_at_ms().unwrap_or(at_ms);
+                    let mut header = Header::new_record(session_id, started_at_ms);
+                    header["cwd"] =
+                        self.rules.workspace(&receipt.agent_id).to_string_lossy().into();
+                    header
                 };
                 let opened = Transcript::open(self.txn, name, self.tips, header)?;
                 self.transcripts.entry(name.clone()).or_insert(opened)

@@ -12,8 +12,8 @@ use crate::Result;
 use crate::policy::Complaint;
 use crate::policy::tool_calls::NO_RESULT;
 use crate::session::{
-    Checked, Digest, Entry, Facts, Failures, Fault, Health, Json, LOST_RECORD, LogName, Row,
-    Sessions, Tree, clock, hash_of,
+    Checked, Digest, Entry, Facts, Failures, Fault, Header, Health, Json, LOST_RECORD, LogName,
+    Row, Sessions, Tree, clock, hash_of,
 };
 
 pub(super) struct Plan {
@@ -98,8 +98,9 @@ impl Plan {
         mut write: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let header = |version: u8, at_ms: Option<i64>| {
-            let timestamp = clock::to_iso(at_ms.unwrap_or(now_ms));
-            json!({"type": "session", "version": version, "id": session_id, "timestamp": timestamp, "cwd": "."})
+            let mut header = Header::new_record(session_id, at_ms.unwrap_or(now_ms));
+            header["version"] = version.into();
+            header
         };
         let (mut links, mut is_empty) = (Links::default(), true);
         sessions.for_each_record_from(log, 0, &mut |at, record| {
