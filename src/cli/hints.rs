@@ -23,9 +23,17 @@ pub fn explain(error: &Error) -> (&'static str, Option<String>) {
             ("io", "run clawstore as the user who owns these files")
         }
         Error::Io { .. } => ("io", ""),
-        Error::Setting { setting, .. } if is_secret(setting) => (
+        Error::Setting { setting, .. } | Error::UnsetVariable { setting, .. }
+            if is_secret(setting) =>
+        {
+            (
+                "bad_setting",
+                "give the Gateway's secret with --token or --password; nothing was changed",
+            )
+        }
+        Error::UnsetVariable { .. } => (
             "bad_setting",
-            "give the Gateway's secret with --token or --password; nothing was changed",
+            "export it, or add it to the .env file in OpenClaw's state directory, and try again; nothing was changed",
         ),
         Error::Setting { .. } => {
             ("bad_setting", "correct it in openclaw.json; nothing was changed")

@@ -58,6 +58,10 @@ pub enum Error {
     #[error("bad setting {setting}: {detail}")]
     Setting { setting: String, detail: String },
 
+    /// A setting in OpenClaw's configuration is written with `${name}`, which has no value.
+    #[error("{setting} needs the environment variable {name}, which is not set")]
+    UnsetVariable { setting: String, name: String },
+
     /// A Gateway could not be reached, or the connection failed before its answer came.
     #[error("no answer from the Gateway at {url}: {detail}")]
     Connection { url: String, detail: String },

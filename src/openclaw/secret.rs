@@ -54,7 +54,8 @@ impl Install {
     /// Reads `value`: a literal, `$NAME`, or a reference to a variable or a file.
     pub(crate) fn secret_in(&self, setting: &str, value: &Value) -> Result<Option<Secret>> {
         let variable = |name: &str| {
-            let unset = || Error::setting(setting, format!("the variable {name} is not set"));
+            let unset =
+                || Error::UnsetVariable { setting: setting.to_owned(), name: name.to_owned() };
             self.env().get(name).map(Secret::new).ok_or_else(unset)
         };
         if let Some(text) = value.as_str() {

@@ -81,6 +81,7 @@ fn is_in_use(target: &Target) -> bool {
             Error::Rejected { .. }
                 | Error::Connection { .. }
                 | Error::Setting { .. }
+                | Error::UnsetVariable { .. }
                 | Error::Refused(_)
         ),
     }

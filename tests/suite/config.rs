@@ -85,7 +85,7 @@ fn without_a_configuration_any_agent_on_disk_can_be_listed() {
 fn variables_come_from_the_process_then_dotenv_then_the_config() {
     let sandbox = marked(&["process.json", "dotenv.json", "config.json", "${NAME}${name}.json"]);
     sandbox.config(json!({"session": {"store": "~/${NAME}.json"}}));
-    assert_printed!(list(&sandbox, &[], &[]).exits(3).stderr, @"error: ~/.openclaw/openclaw.json: bad setting session.store: the variable NAME is not set; the defaults are used until it is mended [config_unreadable]");
+    assert_printed!(list(&sandbox, &[], &[]).exits(3).stderr, @"error: ~/.openclaw/openclaw.json: session.store needs the environment variable NAME, which is not set; the defaults are used until it is mended [config_unreadable]");
     sandbox.config(json!({"env": {"NAME": "config"}, "session": {"store": "~/${NAME}.json"}}));
     assert_eq!(found(&sandbox, &[], &[]), ["config.json"]);
     sandbox.write(".openclaw/.env", "NAME=dotenv\r\n");

@@ -45,9 +45,12 @@ pub(super) fn compact(call: &Call<'_>) -> Answer {
     };
     match done {
         Ok(done) => Ok(done.to_json(&key).to_string()),
-        Err(error @ (Error::NoSummary { .. } | Error::Refused(_) | Error::Setting { .. })) => {
-            Ok(failed(&Fault::from(error).message))
-        }
+        Err(
+            error @ (Error::NoSummary { .. }
+            | Error::Refused(_)
+            | Error::Setting { .. }
+            | Error::UnsetVariable { .. }),
+        ) => Ok(failed(&Fault::from(error).message)),
         Err(error) => Err(error.into()),
     }
 }

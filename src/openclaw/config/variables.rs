@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::Flaw;
 use super::load::MAX_TOTAL_BYTES;
-use crate::Error;
 use crate::openclaw::Environment;
+use crate::{Error, Result};
 
 pub(super) fn substitute(root: &mut Value, env: &mut Environment, flaws: &mut Vec<Flaw>) {
     let blocks = [&root["env"]["vars"], &root["env"]];
@@ -31,10 +31,7 @@ impl Walk<'_> {
         match value {
             Value::String(text) => match self.expand(text) {
                 Ok(expanded) => *text = expanded,
-                Err(why) => {
-                    let error = Error::setting(self.at.join("."), why);
-                    self.flaws.push(Flaw { at: self.at.clone(), error });
-                }
+                Err(error) => self.flaws.push(Flaw { at: self.at.clone(), error }),
             },
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
             Value::Object(members) => {
@@ -49,7 +46,7 @@ impl Walk<'_> {
     }
 
     /// Only upper-case names count, and `$${NAME}` stands for `${NAME}`.
-    fn expand(&mut self, mut text: &str) -> Result<String, String> {
+    fn expand(&mut self, mut text: &str) -> Result<String> {
         let mut expanded = String::new();
         while let Some((before, rest)) = text.split_once("${") {
             let name_bytes = rest
@@ -74,10 +71,12 @@ impl Walk<'_> {
         Ok(expanded + text)
     }
 
-    fn variable(&mut self, name: &str) -> Result<&str, String> {
-        let value = self.env.get(name).ok_or_else(|| format!("the variable {name} is not set"))?;
+    fn variable(&mut self, name: &str) -> Result<&str> {
+        let unset = || Error::UnsetVariable { setting: self.at.join("."), name: name.to_owned() };
+        let value = self.env.get(name).ok_or_else(unset)?;
         if self.added_bytes + value.len() > MAX_TOTAL_BYTES {
-            return Err(format!("variables add more than {MAX_TOTAL_BYTES} bytes in all"));
+            let detail = format!("variables add more than {MAX_TOTAL_BYTES} bytes in all");
+            return Err(Error::setting(self.at.join("."), detail));
         }
         self.added_bytes += value.len();
         Ok(value)

@@ -60,6 +60,7 @@ pub fn is_the_events_fault(error: &Error) -> bool {
             | Error::NotFound(_)
             | Error::TooLarge { .. }
             | Error::Setting { .. }
+            | Error::UnsetVariable { .. }
             | Error::Unreadable { .. }
     )
 }
