@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clawstore::ops::admin::{self, AgentBackup, Check};
 use clawstore::ops::{Intent, Selection};
+use clawstore::{Error, Refusal};
 
 use super::args::Selector;
 use super::context::Context;
@@ -45,7 +46,10 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
     }
     let at_top = match args.selector.for_reading()? {
         Selection::Everything => None,
-        one => context.targets(&one, Intent::Read)?.pop(),
+        one => match context.targets(&one, Intent::Read) {
+            Err(Failure::Library(Error::Refused(Refusal::NoDefaultAgent { .. }))) => None,
+            found => found?.pop(),
+        },
     };
     let targets = context.targets(&args.selector.everything()?, Intent::Read)?;
     let mut copies = Vec::new();

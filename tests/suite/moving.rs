@@ -66,6 +66,18 @@ fn a_backup_keeps_the_attachments_that_its_sessions_name_and_no_others() {
 }
 
 #[test]
+fn a_backup_needs_no_default_agent() {
+    let old = old_machine();
+    old.config(json!({"agents": {"entries": {"main": {}, "work": {}}}}));
+    old.run(&["sessions"]).exits(1);
+    old.ok(&["backup", "c"]);
+    let new = Sandbox::new();
+    let restored =
+        new.ok(&["sessions", "restore", "--all", "--from", old.path("c").to_str().unwrap()]);
+    assert!(restored.stdout.ends_with("Restored agent:main:main.\nRestored agent:work:main.\n"));
+}
+
+#[test]
 fn a_restore_on_a_new_machine_brings_everything_and_can_be_repeated() {
     let old = old_machine();
     let backup = old.path("b");
