@@ -247,6 +247,7 @@ fn replacing_keeps_the_conversation_that_was_current() {
         let kept_as = done["results"][0]["keptAs"].as_str().unwrap();
         let kept = chat.sandbox.ok(&["sessions", "show", kept_as, "--format", "jsonl"]);
         assert_eq!(remembered(&kept.stdout), "b");
+        chat.undoes("replacement", "b a");
     });
 }
 

@@ -4,6 +4,7 @@
 pub(super) mod blocks;
 pub(super) mod branch;
 mod compact;
+pub(super) mod endings;
 mod repair;
 mod rewind;
 mod undo;

@@ -3,16 +3,12 @@
 use std::num::NonZeroUsize;
 
 use super::branch::{Branch, Kind, Line, Transcript};
+use super::{Forgetting, endings};
 use crate::mirror::retrying;
 use crate::ops::removal::venue;
 use crate::ops::{Scope, Target};
-use crate::session::{Author, Detail, Digest, LogKind, LogName};
-use crate::store::Notes;
+use crate::session::{Author, Detail, LogKind, LogName};
 use crate::{Missing, Refusal, Result};
-
-/// When a rewind ended a generation in OpenClaw's database, by the digest of its log's name. Such
-/// a generation keeps its name, and if all its turns were dropped it looks like one that was reset.
-const REWOUND_AT_MS: Notes<i64> = Notes::named("rewound/");
 
 /// What a rewind dropped, or would.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,17 +68,10 @@ pub fn rewind(target: &Target, key: &str, turns: NonZeroUsize, now_ms: i64) -> R
             current.replace_with(&branch, session, now_ms).map(Some)
         })
     })?;
-    if let Some(name) = kept_as.as_ref().filter(|name| name.kind() == LogKind::Transcript) {
-        let name = Digest::of(name.as_str());
-        target.create_store()?.transact(|txn| REWOUND_AT_MS.put(txn, &name.0, &now_ms))?;
-    }
+    // Only in OpenClaw's database does the generation keep its name, which then tells nothing.
+    let in_database = kept_as.as_ref().filter(|name| name.kind() == LogKind::Transcript);
+    endings::note(target, in_database, Forgetting::Rewind, now_ms)?;
     Ok(Rewind { kept_as, ..dropped })
-}
-
-/// When the generation `name` was rewound, if it is in OpenClaw's database and [`rewind`] ended it.
-pub(super) fn rewound_at_ms(target: &Target, name: &LogName) -> Result<Option<i64>> {
-    let Some(store) = target.store()? else { return Ok(None) };
-    REWOUND_AT_MS.get(&store.snapshot()?, &Digest::of(name.as_str()).0)
 }
 
 /// The indexes of a person's messages since the last reset. A cut before that reset would remove

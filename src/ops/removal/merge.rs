@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::slice;
 
 use super::venue::{self, Arrival, Venue};
-use crate::ops::edit::Rewrite;
 use crate::ops::edit::branch::{Known, Transcript};
+use crate::ops::edit::{Forgetting, Rewrite, endings};
 use crate::ops::{Scope, Target};
 use crate::session::{Log, LogName, Row, Session};
 use crate::{Missing, Result};
@@ -79,6 +79,7 @@ pub(super) fn replace(
         let rewrite = current.replace_with(&wanted.active(), session, now_ms)?;
         Ok(Some(Rewrite { made_from: arrival.made_from(), ..rewrite }))
     })?;
+    endings::note(target, kept_as.as_ref(), Forgetting::Replacement, now_ms)?;
     venue::let_go_of(target, slice::from_ref(arrival)).map(|()| kept_as)
 }
 

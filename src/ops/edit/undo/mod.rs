@@ -29,12 +29,15 @@ pub enum Forgetting {
     TrimOrRewind,
     /// Messages went missing from the middle, as with a damaged database.
     MessageLoss,
+    /// A restore put another generation in the conversation's place.
+    Replacement,
     /// The session was deleted, or OpenClaw lost it.
     Deletion,
 }
 
 impl Forgetting {
-    /// `reset`, `compaction`, `trim`, `rewind`, `trim or rewind`, `message loss` or `deletion`.
+    /// `reset`, `compaction`, `trim`, `rewind`, `trim or rewind`, `message loss`, `replacement` or
+    /// `deletion`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Reset => "reset",
@@ -43,6 +46,7 @@ impl Forgetting {
             Self::Rewind => "rewind",
             Self::TrimOrRewind => "trim or rewind",
             Self::MessageLoss => "message loss",
+            Self::Replacement => "replacement",
             Self::Deletion => "deletion",
         }
     }

@@ -6,7 +6,7 @@
 use super::Forgetting;
 use crate::Result;
 use crate::ops::edit::branch::{Branch, Kind, Known, Line, Transcript};
-use crate::ops::edit::rewind::rewound_at_ms;
+use crate::ops::edit::endings;
 use crate::ops::read::succession::order_deleted;
 use crate::ops::{Target, View};
 use crate::session::{ArchiveReason, Author, Log, LogKind, Session, Sessions};
@@ -62,9 +62,9 @@ pub(super) fn last_forgetting(
                 _ => Forgetting::Compaction,
             };
         } else if let Some(state) = earlier {
-            let rewound = state.log.as_ref().map(|log| rewound_at_ms(target, &log.name));
-            (forgetting, at_ms) = match rewound.transpose()?.flatten() {
-                Some(at_ms) => (Forgetting::Rewind, Some(at_ms)),
+            let noted = state.log.as_ref().map(|log| endings::of(target, &log.name));
+            (forgetting, at_ms) = match noted.transpose()?.flatten() {
+                Some((how, at_ms)) => (how, Some(at_ms)),
                 None => (state.how_it_ended(&branch), state.log.as_ref().and_then(when_put_aside)),
             };
             sources.extend(state.log);
