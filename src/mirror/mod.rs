@@ -7,6 +7,7 @@
 mod copy;
 mod damage;
 mod dropped;
+mod gaps;
 mod healing;
 mod health;
 mod line_filter;
@@ -32,6 +33,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use self::dropped::{DROPPED, await_archive, end_intended_removals, intend_removals};
+pub(crate) use self::gaps::{GAP_CODE, fillers, offer_filler, use_up_filler};
 use self::health::{HealthCheck, RowCheck};
 pub(crate) use self::line_filter::lines_of;
 pub(crate) use self::loss::{LOSS_CODE, LOST};

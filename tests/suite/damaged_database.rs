@@ -321,6 +321,74 @@ fn a_session_stops_lacking_events_once_a_sound_database_has_brought_them() {
     assert!(!lacks(sandbox.migrate()));
 }
 
+/// Backs the install up, adds a turn to `chat:0`, and zeroes the page of the event `lost`. The
+/// salvage has been run, and an empty database is in place. Returns the ids that `chat:0` had too.
+fn salvaged_after_a_backup(lost: usize) -> (Sandbox, AgentDatabaseWriter, Vec<String>) {
+    let mut made = Generated::new(4);
+    made.sandbox.ok(&["backup", "backup"]);
+    (0..40).for_each(|n| made.add(1, message(60 + n, &"padding ".repeat(40)), false));
+    made.add(0, message(60, "since the backup"), false);
+    made.database.run("PRAGMA wal_checkpoint(TRUNCATE)");
+    let ids = ids_in(&made.sandbox);
+    let (path, mut file) = (made.database.path.clone(), fs::read(&made.database.path).unwrap());
+    zero(&mut file, made.pages_of_events()[lost][0]);
+    let sandbox = made.leave(&file, b"");
+    sandbox.run(&["doctor", "--fix"]).exits(3);
+    assert_ne!(ids_in(&sandbox), ids);
+    fs::remove_file(path).unwrap();
+    let database = AgentDatabaseWriter::create(&sandbox.path(".openclaw"), "main", 23);
+    (sandbox, database, ids)
+}
+
+fn ids_in(sandbox: &Sandbox) -> Vec<String> {
+    let id = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["id"].to_string();
+    shown(sandbox, "chat:0").stdout.lines().map(id).collect()
+}
+
+const FROM_BACKUP: &[&str] = &["sessions", "restore", "--all", "--from", "backup"];
+
+#[test]
+fn a_backup_fills_each_gap_in_its_place_and_newer_turns_stay() {
+    for lost in [5, 150, 300] {
+        let (sandbox, database, ids) = salvaged_after_a_backup(lost);
+        let run = sandbox.ok_importing(&database, FROM_BACKUP);
+        assert!(run.stdout.contains("Filled the gaps in agent:main:chat:0 "), "{run:?}");
+        assert!(!run.stderr.contains("chat:0"), "{run:?}");
+        assert_eq!(ids_in(&sandbox), ids, "{lost}");
+        assert_eq!(shown(&sandbox, "chat:0").stderr, "", "{lost}");
+        assert!(sandbox.ok(FROM_BACKUP).stdout.starts_with("No session is lost, so nothing"));
+    }
+}
+
+#[test]
+fn a_backup_that_comes_later_fills_a_gap_and_takes_back_no_rewind() {
+    let (sandbox, database, ids) = salvaged_after_a_backup(150);
+    sandbox.ok_importing(&database, &["sessions", "restore", "--all"]);
+    sandbox.ok_importing(&database, &["sessions", "rewind", "chat:0", "--turns", "3"]);
+    let last = ids_in(&sandbox).pop();
+
+    // An update of the backup copies its messages into the store, and leaves the chat as it is.
+    sandbox.ok(&["backup", "backup"]);
+    let said = shown(&sandbox, "chat:0").stderr;
+    assert!(said.contains("`clawstore sessions restore --all` fills the gaps"), "{said}");
+    sandbox.ok_importing(&database, &["sessions", "restore", "--all"]);
+    let filled = ids_in(&sandbox);
+    assert!(ids.starts_with(&filled) && filled.last() == last.as_ref(), "{filled:?}");
+    assert_eq!(shown(&sandbox, "chat:0").stderr, "");
+}
+
+#[test]
+fn a_backup_takes_back_no_trim_of_a_database_that_was_never_damaged() {
+    let made = Generated::new(4);
+    made.sandbox.ok(&["backup", "backup"]);
+    made.database
+        .run("DELETE FROM transcript_events WHERE session_id = 's0' AND seq BETWEEN 1 AND 20");
+    let trimmed = ids_in(&made.sandbox);
+    let said = made.sandbox.ok(FROM_BACKUP).stdout;
+    assert!(said.contains("the chats are unchanged"), "{said}");
+    assert_eq!((trimmed.len(), ids_in(&made.sandbox)), (40, trimmed));
+}
+
 #[test]
 fn a_transcript_that_has_lost_its_row_is_named_and_can_be_restored() {
     let made = Generated::new(5);

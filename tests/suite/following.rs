@@ -463,7 +463,8 @@ fn a_restore_of_all_that_fails_leaves_every_session_listed() {
     add(&sandbox, &database, "chat:theirs", "theirs", &["OpenClaw is back"]);
     let fails_and_changes_nothing = || {
         let before = sandbox.keys();
-        sandbox.run_importing(RESTORE_ALL, |_| Some(1)).exits(1);
+        let said = sandbox.run_importing(RESTORE_ALL, |_| Some(1)).exits(1).stderr;
+        assert!(!said.contains("sessions_lost"), "it advises what has just failed: {said}");
         assert_eq!((sandbox.keys(), trash(&sandbox)), (before, vec![]));
     };
     fails_and_changes_nothing();

@@ -49,11 +49,7 @@ pub fn print(out: &mut Output, agent_id: &str, taken: &Taken) -> Outcome {
     if parts.is_empty() {
         return Ok(());
     }
-    out.safe_line(format_args!("Took from the backup of agent {agent_id}: {}.", parts.join(", ")))?;
-    if taken.sessions == 0 && taken.generations > 0 {
-        out.line("The backup had messages that the install lacked, and the store now has them. If a chat still has a gap, `clawstore sessions undo KEY` puts them back into it; `--dry-run` shows first what would come back.")?;
-    }
-    Ok(())
+    out.safe_line(format_args!("Took from the backup of agent {agent_id}: {}.", parts.join(", ")))
 }
 
 pub fn to_json(agent_id: &str, taken: &Taken) -> Value {

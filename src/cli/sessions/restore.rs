@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{from_backup, way_back};
 use crate::cli::args::Selector;
-use crate::cli::context::Context;
+use crate::cli::context::{Context, warn};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::output::Output;
 use crate::cli::reach::Writing;
@@ -19,7 +19,7 @@ use crate::cli::reach::Writing;
 ///
 /// No conversation is ever overwritten. With --as, an orphaned transcript or an earlier generation
 /// becomes a session of its own. With --all, a key that is in use again gets its lost conversation
-/// back, followed by its newer turns.
+/// back, followed by its newer turns, and a backup fills the gaps that a damaged database left.
 ///
 /// After `clawstore protect` this works while the Gateway runs, as it always does for an archived
 /// session. Otherwise stop the Gateway, or add --restart.
@@ -60,6 +60,17 @@ pub struct Args {
 }
 
 pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
+    let outcome = restore(context, selector, args);
+    if args.all && outcome.is_err() {
+        // The alarm advises the command that has just failed. The error says what to do instead.
+        let mut findings = context.take_findings();
+        findings.retain(|finding| finding.code != "sessions_lost");
+        warn(findings);
+    }
+    outcome
+}
+
+fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let mut requests = requests(context, selector, args)?;
     for (target, _) in &mut requests {
         *target = args.writing.apply(target.clone());
@@ -70,7 +81,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     for (target, request) in &requests {
         if let Some(backup) = &args.from {
             let taken = admin::take_from_backup(target, backup)?;
-            from_backup.push(from_backup::to_json(target.agent_id(), &taken));
+            from_backup.push((target.agent_id(), taken));
             if !context.json {
                 from_backup::print(&mut context.out, target.agent_id(), &taken)?;
             }
@@ -89,12 +100,20 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     if context.json {
         let mut answer = to_json(&restored);
         if args.from.is_some() {
-            answer["fromBackup"] = from_backup.into();
+            answer["fromBackup"] =
+                from_backup.iter().map(|(id, taken)| from_backup::to_json(id, taken)).collect();
         }
         return context.out.json(&answer);
     }
     if restored.is_empty() {
-        return context.out.line("No session is lost, so nothing was restored. `clawstore sessions --trash` lists those that were removed.");
+        let taken = Vec::from_iter(from_backup.iter().map(|(_, taken)| taken));
+        return context.out.line(if taken.iter().any(|taken| taken.trash_entries > 0) {
+            "What was in the backup's trash is now in the install's trash. `clawstore sessions --trash` lists it, and `clawstore sessions restore KEY` brings a chat back."
+        } else if taken.iter().any(|taken| taken.generations > 0) {
+            "No session is lost, so the chats are unchanged. The store now has the backup's earlier versions of them: `clawstore sessions show KEY --generations` lists those, and `clawstore sessions undo KEY --dry-run` says what one would bring back."
+        } else {
+            "No session is lost, so nothing was restored. `clawstore sessions --trash` lists those that were removed."
+        });
     }
     print(&mut context.out, &restored)
 }
@@ -156,14 +175,14 @@ fn to_json(restored: &[(&Target, Restored)]) -> Value {
         let status = if one.skipped { "skipped" } else { "restored" };
         json!({
             "agentId": target.agent_id(), "key": one.key, "file": one.log, "status": status,
-            "joined": one.joined, "keptAs": one.kept_as,
+            "joined": one.joined, "filled": one.filled, "keptAs": one.kept_as,
         })
     });
     json!({"ok": true, "restoredKeys": keys(false), "skippedKeys": keys(true), "results": results.collect::<Value>()})
 }
 
 fn print(out: &mut Output, restored: &[(&Target, Restored)]) -> Outcome {
-    for (target, Restored { key, log, skipped, joined, kept_as, .. }) in restored {
+    for (target, Restored { key, log, skipped, joined, filled, kept_as, .. }) in restored {
         let name = key.as_deref().or(log.as_ref().map(|log| log.as_str())).unwrap_or_default();
         out.safe_line(match (key, log) {
             (Some(_), _) if *skipped => format!(
@@ -177,6 +196,9 @@ fn print(out: &mut Output, restored: &[(&Target, Restored)]) -> Outcome {
             (Some(key), Some(log)) => format!("Restored {log} as {key}."),
             _ => format!("Restored {name}."),
         })?;
+        if *filled {
+            out.safe_line(format_args!("Filled the gaps in {name} with the backup's messages."))?;
+        }
         way_back::print_replace_command(out, target, name, kept_as.as_ref())?;
     }
     if restored.iter().any(|(_, one)| one.place == Place::Import) {

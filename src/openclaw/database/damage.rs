@@ -176,7 +176,7 @@ impl AgentDatabase {
         sentences.push(
             "To give OpenClaw a sound database, stop it, run `clawstore doctor --fix` unless you \
              just have, move this file and its -wal and -shm files to another folder, and run \
-             `clawstore sessions restore --all`"
+             `clawstore sessions restore --all`, with --from DIR if you have a backup"
                 .into(),
         );
         Ok(Some(Damage { message: sentences.join(". "), ..damage }))

@@ -17,7 +17,7 @@ mod tests;
 use std::path::Path;
 use std::time::Duration;
 
-pub(crate) use damage::Damage;
+pub(crate) use damage::{Damage, Gap};
 pub(crate) use events::Events;
 pub(crate) use logs::{DatabaseLog, Extent};
 pub(crate) use nodes::Node;

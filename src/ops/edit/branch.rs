@@ -103,6 +103,10 @@ impl Known {
         Self(lines.iter().flat_map(|line| line.marks).collect())
     }
 
+    pub fn add(&mut self, transcript: &Transcript) {
+        self.0.extend(transcript.lines.iter().flat_map(|line| line.marks));
+    }
+
     pub fn has(&self, line: &Line) -> bool {
         line.marks.iter().any(|mark| self.0.contains(mark))
     }
@@ -263,6 +267,34 @@ impl Branch {
     pub fn followed_by(mut self, later: &Self) -> Self {
         self.add_new(later, &Known::of(&self.lines));
         self
+    }
+
+    /// Puts in the runs of entries that `whole` has and `seen` lacks, each between its neighbours.
+    /// A run is left out if one of those is not here, since that part was dropped on purpose.
+    pub fn fill_from(&mut self, whole: &Self, seen: &Known) {
+        let places = self.lines.iter().enumerate();
+        let places: HashMap<_, _> =
+            places.flat_map(|(at, line)| line.marks.map(|mark| (mark, at))).collect();
+        let place_of = |line: &Line| line.marks.iter().find_map(|mark| places.get(mark).copied());
+        let mut runs_by_place = HashMap::<usize, Vec<Line>>::new();
+        let mut end = 0;
+        for run in whole.lines.chunk_by(|a, b| seen.has(a) == seen.has(b)) {
+            let before = whole.lines[..end].last();
+            end += run.len();
+            let place = before.map_or(Some(0), |line| place_of(line).map(|at| at + 1));
+            if let Some(place) = place
+                && whole.lines.get(end).is_none_or(|after| place_of(after).is_some())
+                && !seen.has(&run[0])
+            {
+                runs_by_place.entry(place).or_default().extend_from_slice(run);
+            }
+        }
+        let mut filled = runs_by_place.remove(&0).unwrap_or_default();
+        for (at, line) in self.lines.drain(..).enumerate() {
+            filled.push(line);
+            filled.extend(runs_by_place.remove(&(at + 1)).into_iter().flatten());
+        }
+        self.lines = filled;
     }
 
     /// Gives `visit` each entry as a record, linked to the one before it. Nothing else in an entry

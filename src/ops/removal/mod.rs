@@ -6,6 +6,7 @@
 mod cap;
 mod costs;
 mod erasure;
+mod gaps;
 mod json;
 mod lost;
 mod merge;

@@ -6,7 +6,7 @@ use std::slice;
 
 use super::trash::is_deletion;
 use super::venue::{self, Arrival, Origin, Place};
-use super::{lost, merge, renamed, runs};
+use super::{gaps, lost, merge, renamed, runs};
 use crate::mirror::retrying;
 use crate::ops::read::resolve::{self, Fit, Found, Match, Pool};
 use crate::ops::read::succession::order_deleted_in;
@@ -43,7 +43,8 @@ pub enum Restore {
         skip_taken: bool,
     },
     /// All that OpenClaw has lost, or never had. A key that is in use again gets its lost
-    /// conversation back, followed by its newer turns.
+    /// conversation back, followed by its newer turns. A chat that lost messages to a damaged
+    /// database gets those that a backup had.
     All {
         /// A backup to take the sessions from that are nowhere here, not even in the trash.
         from: Option<PathBuf>,
@@ -62,10 +63,19 @@ pub struct Restored {
     pub skipped: bool,
     /// Whether its key was in use, so that it was put in front of the newer turns.
     pub joined: bool,
+    /// Whether it got back, from a backup, messages that a damaged database had cost it.
+    pub filled: bool,
     /// The name under which the conversation that it replaced is kept.
     pub kept_as: Option<LogName>,
     /// Where it was restored.
     pub place: Place,
+}
+
+impl Restored {
+    fn at(place: &Place, key: Option<&str>, log: Option<LogName>) -> Self {
+        let (key, place) = (key.map(str::to_owned), place.clone());
+        Self { key, log, skipped: false, joined: false, filled: false, kept_as: None, place }
+    }
 }
 
 /// The sessions and logs that a request names.
@@ -79,7 +89,17 @@ struct Wanted {
 /// what to do with a key that is in use again, that gives [`Refusal::KeyInUse`]. What is restored
 /// is then safe from cleanup for `pruneAfter`.
 pub fn restore(target: &Target, request: &Restore, now_ms: i64) -> Result<Vec<Restored>> {
-    retrying(|| attempt(target, request, now_ms))
+    let mut outcomes = retrying(|| attempt(target, request, now_ms))?;
+    if matches!(request, Restore::All { .. }) {
+        for (key, place) in retrying(|| gaps::fill(target, now_ms))? {
+            match outcomes.iter_mut().find(|one| one.key.as_ref() == Some(&key)) {
+                Some(restored) => restored.filled = true,
+                None => outcomes
+                    .push(Restored { filled: true, ..Restored::at(&place, Some(&key), None) }),
+            }
+        }
+    }
+    Ok(outcomes)
 }
 
 fn attempt(target: &Target, request: &Restore, now_ms: i64) -> Result<Vec<Restored>> {
@@ -117,17 +137,9 @@ fn attempt(target: &Target, request: &Restore, now_ms: i64) -> Result<Vec<Restor
         venue.unarchive(&archived, now_ms)?;
     }
 
-    let restored = |key: Option<&str>, log| Restored {
-        key: key.map(str::to_owned),
-        log,
-        skipped: false,
-        joined: false,
-        kept_as: None,
-        place: place.clone(),
-    };
-    let arrived = |arrival: &Arrival| restored(arrival.key(), arrival.log());
+    let arrived = |arrival: &Arrival| Restored::at(&place, arrival.key(), arrival.log());
     let mut outcomes = Vec::from_iter(free.iter().map(arrived));
-    outcomes.extend(archived.iter().map(|session| restored(Some(&session.key), None)));
+    outcomes.extend(archived.iter().map(|session| Restored::at(&place, Some(&session.key), None)));
     match (request, &taken[..]) {
         (_, []) => {}
         (Restore::All { .. }, _) => {

@@ -396,11 +396,21 @@ impl Copier<'_> {
     ) -> Result<LogId> {
         let mut log = Log::from(theirs.clone());
         log.trashed = removal.is_some();
+        let row = log.key.as_ref().map(|key| self.backup.row_state(key)).transpose()?.flatten();
+        // A transcript's name may be free now, but its session needs it once it is restored.
+        let was_current =
+            !log.trashed && row.is_some_and(|row| row.transcript.as_ref() == Some(&log.name));
         if let Some(removal) = removal.filter(|_| log.kind() == LogKind::Transcript) {
             log.name = txn.free_archive_name(&log.name, ArchiveReason::Deleted, removal.at_ms)?;
-        } else if txn.log(&log.name)?.is_some() || (theirs.record.trashed && !log.trashed) {
+        } else if was_current
+            || txn.log(&log.name)?.is_some()
+            || (theirs.record.trashed && !log.trashed)
+        {
             log.name =
                 txn.free_archive_name(&log.name, ArchiveReason::Backup, log.modified_at_ms)?;
+        }
+        if was_current {
+            mirror::offer_filler(txn, &log)?;
         }
         let kind = log.kind();
         let mut ours = txn.insert_log(log)?;

@@ -1,0 +1,149 @@
+//! Remembers which conversations have lost events to a damaged database, and which transcripts from
+//! a backup may fill those gaps.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::line_filter::sound_lines_of;
+use super::{Mirror, stored_copy};
+use crate::Result;
+use crate::openclaw::Gap;
+use crate::session::{Digest, Entry, Json, Log, LogKind, LogName, Sessions, Severity, clock};
+use crate::store::{Notes, Snapshot, StoredLog, Transaction};
+
+pub(crate) const GAP_CODE: &str = "events_missing";
+
+/// When a damaged database was last read. Not every gap can be noticed, so any conversation that
+/// existed then may have one.
+const SALVAGED_AT_MS: Notes<i64> = Notes::named("salvaged");
+/// By the digest of a session id: how many events the store's copy lacks at least.
+const GAPS: Notes<u64> = Notes::named("gaps/");
+/// For each entry of `GAPS`: the least number of events in a complete copy, and the time of that
+/// count.
+const WHOLE_COUNTS: Notes<(u64, i64)> = Notes::named("whole/");
+/// By the digest of a log's name: the *fillers*. Each is a chat's transcript from before the damage,
+/// which came from a backup and has not yet been used to fill the chat's gaps.
+const FILLERS: Notes<()> = Notes::named("filler/");
+
+pub(super) fn note(txn: &mut Transaction<'_>, snapshot: &Snapshot, gaps: &[Gap]) -> Result<()> {
+    for gap in gaps {
+        // The store may have copied the missing events before the damage.
+        let copy = stored_copy(txn, &LogName::for_session(&gap.session_id))?;
+        let whole_count = gap.found.saturating_add(gap.missing);
+        let missing = match &copy {
+            Some(copy) if !gap.lacks_end && has_every_parent(snapshot, copy)? => 0,
+            Some(copy) => gap.missing.min(whole_count.saturating_sub(copy.record.lines)),
+            None => gap.missing,
+        };
+        let key = Digest::of(&gap.session_id).0;
+        if missing > 0 {
+            GAPS.put(txn, &key, &missing)?;
+            WHOLE_COUNTS.put(txn, &key, &(whole_count, clock::now_ms()))?;
+        }
+    }
+    SALVAGED_AT_MS.put(txn, &[], &clock::now_ms())
+}
+
+/// `log` was a chat's transcript in a backup, and has lines that the store lacked. It becomes a
+/// filler if it is known to have a gap, or a damaged database has been read since it was written.
+pub(crate) fn offer_filler(txn: &mut Transaction<'_>, log: &Log) -> Result<()> {
+    if GAPS.get(txn, &Digest::of(log.generation_id()).0)?.is_some()
+        || SALVAGED_AT_MS.get(txn, &[])? >= Some(log.modified_at_ms)
+    {
+        FILLERS.put(txn, &Digest::of(log.name.as_str()).0, &())?;
+    }
+    Ok(())
+}
+
+/// The fillers that are outside the trash, latest first.
+pub(crate) fn fillers(snapshot: &Snapshot) -> Result<Vec<Log>> {
+    let names = HashMap::<_, _>::from_iter(FILLERS.all(snapshot)?);
+    let mut logs = if names.is_empty() { Vec::new() } else { snapshot.logs()? };
+    logs.retain(|log| !log.trashed && names.contains_key(&Digest::of(log.name.as_str()).0[..]));
+    logs.sort_by_key(|log| std::cmp::Reverse(log.modified_at_ms));
+    Ok(logs)
+}
+
+/// Notes that `filler` has given its chat `events` events, and has no more to give.
+pub(crate) fn use_up_filler(txn: &mut Transaction<'_>, filler: &Log, events: u64) -> Result<()> {
+    let key = Digest::of(filler.generation_id()).0;
+    match GAPS.get(txn, &key)? {
+        Some(missing) if missing > events => GAPS.put(txn, &key, &(missing - events))?,
+        _ => GAPS.remove(txn, &key)?,
+    }
+    FILLERS.remove(txn, &Digest::of(filler.name.as_str()).0)
+}
+
+/// Whether every entry's parent is present, so that nothing is missing before the last entry. This
+/// is more reliable than the database's sequence numbers, which can have gaps or be garbled.
+fn has_every_parent(snapshot: &Snapshot, log: &StoredLog) -> Result<bool> {
+    let mut ids = HashSet::new();
+    let mut is_chained = false;
+    for line in sound_lines_of(LogKind::Transcript, snapshot, log) {
+        let line = line?;
+        let record = Json::scanned(line.trim_ascii());
+        if let Some(parent) = record.text("parentId") {
+            if !ids.contains(&*parent) {
+                return Ok(false);
+            }
+            is_chained = true;
+        }
+        ids.extend(record.text("id").map(String::from));
+    }
+    Ok(is_chained)
+}
+
+/// Whether the missing events have arrived since, for example from a restored copy of the database.
+fn has_become_whole(snapshot: &Snapshot, log: &Log, key: &[u8]) -> Result<bool> {
+    let Some((whole_count, by_ms)) = WHOLE_COUNTS.get(snapshot, key)? else { return Ok(false) };
+    let Some(log) = snapshot.log_named(&log.name)? else { return Ok(false) };
+    let mut count = 0;
+    for line in sound_lines_of(LogKind::Transcript, snapshot, &log) {
+        let at_ms = Entry::of(Json::scanned(line?.trim_ascii())).at_ms();
+        count += u64::from(at_ms <= Some(by_ms));
+    }
+    Ok(count >= whole_count)
+}
+
+impl Mirror {
+    /// Adds a finding for each of `logs` that lacks events.
+    pub fn report_gaps(
+        &self,
+        snapshot: &Snapshot,
+        logs: impl FnOnce() -> Result<Vec<Log>>,
+    ) -> Result<()> {
+        let gaps: HashMap<_, _> = GAPS.all(snapshot)?.into_iter().collect();
+        if gaps.is_empty() {
+            return Ok(());
+        }
+        // The store may have both a complete and a salvaged copy of one transcript. The gap is
+        // reported only if no copy is complete. A filler does not count, since the chat lacks it.
+        let mut lacking = BTreeMap::new();
+        let (mut whole, mut fillable) = (HashSet::new(), HashSet::new());
+        for log in logs()?.into_iter().filter(|log| log.kind().is_conversation() && !log.trashed) {
+            let key = Digest::of(log.generation_id()).0;
+            let Some(missing) = gaps.get(&key[..]) else { continue };
+            if FILLERS.get(snapshot, &Digest::of(log.name.as_str()).0)?.is_some() {
+                fillable.insert(key);
+                continue;
+            }
+            if has_become_whole(snapshot, &log, &key)? {
+                whole.insert(key);
+            }
+            lacking.entry(key).or_insert((log, missing));
+        }
+        for (key, (log, missing)) in lacking.iter().filter(|(key, _)| !whole.contains(*key)) {
+            let mut message = format!(
+                "{} ({}) lacks at least {missing} event(s), which were lost when OpenClaw's database was damaged",
+                log.key.as_deref().unwrap_or("a transcript without a key"),
+                log.name,
+            );
+            if fillable.contains(key) {
+                message += "; the store has a copy from a backup, and `clawstore sessions restore --all` \
+                            fills the gaps from that";
+            }
+            let dir = self.location.store_dir();
+            self.findings.add(Severity::Warning, GAP_CODE, &dir, message);
+        }
+        Ok(())
+    }
+}
