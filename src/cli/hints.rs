@@ -168,10 +168,10 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
         Refusal::ServerNeedsSecret => {
             "set OPENCLAW_GATEWAY_TOKEN or gateway.auth.token, or add --token"
         }
-        Refusal::SourceIncomplete { path } if path.exists() => {
+        Refusal::SourceIncomplete { .. } => {
             "stop OpenClaw and run `clawstore doctor --fix`. Then move that file out of its folder, and run `clawstore sessions restore --all`. If you no longer use OpenClaw, run `clawstore doctor --fix --take-over` instead"
         }
-        Refusal::SourceIncomplete { .. } => {
+        Refusal::SourceMissing { .. } => {
             "run `clawstore sessions restore --all`. If you no longer use OpenClaw, run `clawstore doctor --fix --take-over` instead"
         }
         Refusal::KeysLost { .. } => {

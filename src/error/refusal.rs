@@ -63,8 +63,11 @@ pub enum Refusal {
     #[error("the server needs a secret")]
     ServerNeedsSecret,
 
-    #[error("{} is damaged or missing, so clawstore cannot tell which transcripts are in use", path.display())]
+    #[error("{} is damaged, so clawstore cannot tell which transcripts are in use", path.display())]
     SourceIncomplete { path: PathBuf },
+
+    #[error("{} is missing, so clawstore cannot tell which transcripts are in use", path.display())]
+    SourceMissing { path: PathBuf },
 
     #[error("{} is missing, and clawstore knows the key of no lost chat, so nothing was restored", path.display())]
     KeysLost { path: PathBuf },

@@ -117,7 +117,7 @@ fn attempt(target: &Target, request: &Restore, now_ms: i64) -> Result<Vec<Restor
         // What a damaged source has lost cannot be told, so this would be no proof that all is well.
         if target.owner()? != Owner::Store {
             venue::whole_source_if_any(target).map_err(|error| match error {
-                Error::Refused(Refusal::SourceIncomplete { path }) if !path.exists() => {
+                Error::Refused(Refusal::SourceMissing { path }) => {
                     Refusal::KeysLost { path }.into()
                 }
                 error => error,

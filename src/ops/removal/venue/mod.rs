@@ -189,14 +189,19 @@ pub(super) fn whole_source_if_any(target: &Target) -> Result<Option<Source>> {
                 }
                 _ => source.path().to_owned(),
             };
-            Err(Refusal::SourceIncomplete { path }.into())
+            Err(if path.exists() {
+                Refusal::SourceIncomplete { path }
+            } else {
+                Refusal::SourceMissing { path }
+            }
+            .into())
         }
         source => Ok(source),
     }
 }
 
 fn whole_source(target: &Target, mirror: &Mirror) -> Result<Source> {
-    let gone = || Refusal::SourceIncomplete { path: mirror.location.index().to_owned() }.into();
+    let gone = || Refusal::SourceMissing { path: mirror.location.index().to_owned() }.into();
     whole_source_if_any(target)?.ok_or_else(gone)
 }
 
