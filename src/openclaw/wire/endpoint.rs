@@ -172,6 +172,8 @@ mod tests {
             token(json!({"source": "file", "provider": "f", "id": "/a/b"})).unwrap(),
             "filed"
         );
-        assert!(token(json!("$UNSET")).unwrap_err().to_string().contains("UNSET is not set"));
+        assert!(
+            token(json!("$UNSET")).unwrap_err().to_string().contains("UNSET, which is not set")
+        );
     }
 }
