@@ -182,8 +182,11 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
         Refusal::NoDefaultAgent { .. } => "choose with --agent or --all-agents",
         Refusal::NoKey { .. } => "give it one with --as NEW_KEY",
         Refusal::NoEntryIds { .. } => "use --max-lines",
+        Refusal::NoPlugin { is_too_old: true, .. } => {
+            "add --restart, which stops the Gateway for a moment; nothing was changed"
+        }
         Refusal::NoPlugin { .. } => {
-            "add --restart, which stops the Gateway for a moment; nothing was changed. On OpenClaw 2026.9.6 and later, you can instead run `clawstore protect` and try again"
+            "add --restart, which stops the Gateway for a moment, or run `clawstore protect` and try again; nothing was changed"
         }
         Refusal::TurnInProgress { .. } => "try again when it has ended; nothing was changed",
         Refusal::Overtaken { .. } | Refusal::PlanOutdated => "nothing was changed; try again",

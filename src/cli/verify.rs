@@ -122,9 +122,13 @@ impl Checked {
                 out.safe_line(format_args!("  session recovered from its transcript: {key}"))
             })?;
             repair.incomplete.iter().try_for_each(|key| {
-                out.safe_line(format_args!(
-                    "  had unreadable lines, which are lost unless OpenClaw still has them: {key}"
-                ))
+                let mut sessions = found.holes.iter().map(|holes| holes.session.as_ref());
+                let fate = if sessions.any(|session| session.is_none_or(|it| it == key)) {
+                    "What could not be recovered is listed below"
+                } else {
+                    "They were copied again from OpenClaw, so none is lost"
+                };
+                out.safe_line(format_args!("  {key} had unreadable lines. {fate}"))
             })?;
             if repair.incomplete.is_empty() && repair.lost_writes == 0 && found.holes.is_empty() {
                 out.line("  found no lost messages")?;

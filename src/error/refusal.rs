@@ -111,7 +111,7 @@ pub enum Refusal {
     TooFewTurns { key: String, count: usize },
 
     #[error("OpenClaw's Gateway is running at {url}, and {problem}")]
-    NoPlugin { url: String, problem: String },
+    NoPlugin { url: String, problem: String, is_too_old: bool },
 
     #[error("a turn of {key} is still in progress")]
     TurnInProgress { key: String },

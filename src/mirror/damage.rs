@@ -17,8 +17,8 @@ impl Pass<'_> {
             return if was_damaged { self.commit(|txn| DAMAGE.remove(txn, &[])) } else { Ok(()) };
         };
         self.commit(|txn| {
-            gaps::note(txn, &snapshot, &damage.gaps)?;
-            DAMAGE.put(txn, &[], &damage.message)
+            let lacked = gaps::note(txn, &snapshot, &damage.gaps)?;
+            DAMAGE.put(txn, &[], &damage.describe(Some(lacked)))
         })
     }
 }

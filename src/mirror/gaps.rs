@@ -24,7 +24,9 @@ const WHOLE_COUNTS: Notes<(u64, i64)> = Notes::named("whole/");
 /// which came from a backup and has not yet been used to fill the chat's gaps.
 const FILLERS: Notes<()> = Notes::named("filler/");
 
-pub(super) fn note(txn: &mut Transaction<'_>, snapshot: &Snapshot, gaps: &[Gap]) -> Result<()> {
+/// Returns how many of the events that the database lacks the store lacks too.
+pub(super) fn note(txn: &mut Transaction<'_>, snapshot: &Snapshot, gaps: &[Gap]) -> Result<u64> {
+    let mut lacked = 0_u64;
     for gap in gaps {
         // The store may have copied the missing events before the damage.
         let copy = stored_copy(txn, &LogName::for_session(&gap.session_id))?;
@@ -35,12 +37,13 @@ pub(super) fn note(txn: &mut Transaction<'_>, snapshot: &Snapshot, gaps: &[Gap])
             None => gap.missing,
         };
         let key = Digest::of(&gap.session_id).0;
+        lacked = lacked.saturating_add(missing);
         if missing > 0 {
             GAPS.put(txn, &key, &missing)?;
             WHOLE_COUNTS.put(txn, &key, &(whole_count, clock::now_ms()))?;
         }
     }
-    SALVAGED_AT_MS.put(txn, &[], &clock::now_ms())
+    SALVAGED_AT_MS.put(txn, &[], &clock::now_ms()).map(|()| lacked)
 }
 
 /// `log` was a chat's transcript in a backup, and has lines that the store lacked. It becomes a

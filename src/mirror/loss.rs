@@ -224,7 +224,7 @@ impl Mirror {
         }
         if count > 0 {
             let message = format!(
-                "OpenClaw has lost {count} session(s), which the store still has; run \
+                "OpenClaw has lost {count} session(s), which are in the store; run \
                  `clawstore sessions restore --all` to put them back, or accept the loss with \
                  `clawstore doctor --fix --accept-loss`"
             );

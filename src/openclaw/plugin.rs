@@ -52,7 +52,7 @@ impl PluginInstaller<'_> {
         let said = self.program.run("--version", &[])?;
         let unknown =
             || Error::ProgramFailed { command: "--version", detail: "it named no release".into() };
-        Ok(release_in(&said).ok_or_else(unknown)? >= FIRST_RELEASE)
+        can_load_it(&said).ok_or_else(unknown)
     }
 
     /// Installs the plug-in, which is to run `binary`. Returns false if nothing had to change.
@@ -208,12 +208,12 @@ fn write_files(dir: &Path, files: &[(&str, String)]) -> Result<()> {
     Ok(())
 }
 
-/// Parses the output of `openclaw --version`, such as `OpenClaw 2026.9.6 (eb377ac)`.
-fn release_in(said: &str) -> Option<[u32; 3]> {
+/// Whether the release that `said` names, as in `OpenClaw 2026.9.6 (eb377ac)`, can load the plug-in.
+pub(super) fn can_load_it(said: &str) -> Option<bool> {
     said.split_whitespace().find_map(|word| {
         let mut numbers =
             word.trim_start_matches('v').split(['.', '-']).map(|part| part.parse().ok());
-        Some([numbers.next()??, numbers.next()??, numbers.next()??])
+        Some([numbers.next()??, numbers.next()??, numbers.next()??] >= FIRST_RELEASE)
     })
 }
 
@@ -228,8 +228,8 @@ mod tests {
             ("OpenClaw 2026.10.1-beta.2", true),
             ("2026.9.4", false),
         ] {
-            assert_eq!(release_in(said).unwrap() >= FIRST_RELEASE, is_supported, "{said}");
+            assert_eq!(can_load_it(said), Some(is_supported), "{said}");
         }
-        assert_eq!(release_in("command not found"), None);
+        assert_eq!(can_load_it("command not found"), None);
     }
 }

@@ -223,8 +223,13 @@ fn damage_takes_nothing_from_the_store_and_what_is_missing_is_said_for_as_long_a
         zero(&mut file, made.pages("session_nodes")[0].2 as usize);
         let sandbox = made.leave(&file, &[]);
         assert_eq!(sandbox.keys().len(), SESSIONS);
-        sandbox.run(&["doctor", "--fix"]).exits(3);
-        assert!(sandbox.run(&["sessions"]).exits(3).stderr.contains("database_damaged"));
+        let fate = if was_migrated { "so they are not lost" } else { "not in the store either" };
+        for args in [&["doctor", "--fix"][..], &["doctor"], &["sessions"]] {
+            let run = sandbox.run(args).exits(3);
+            let said = run.stdout + &run.stderr;
+            assert_eq!(said.matches("[database_damaged]").count(), 1, "{args:?}: {said}");
+            assert!(said.contains(fate), "{args:?}: {said}");
+        }
         assert!(before.is_none_or(|before| before == sandbox.export()));
 
         fs::remove_file(path).unwrap();

@@ -87,7 +87,8 @@ fn a_block_that_passes_its_checksum_and_ends_within_a_line_is_damage() {
     });
 
     sandbox.run(&["verify"]).exits(1);
-    sandbox.ok(&["verify", "--repair"]);
+    let said = sandbox.ok(&["verify", "--repair"]).stdout;
+    assert!(said.contains("listed below") && said.contains("has lost 1 record"), "{said}");
     say(&sandbox, "third");
     let files = sandbox.export();
     assert_eq!(["first", "second", "third"].map(|text| holders(&files, text).len()), [1, 0, 1]);
@@ -116,7 +117,8 @@ fn lines_that_are_lost_in_the_store_come_back_from_the_source() {
     sandbox.migrate();
     let before = sandbox.export();
     spoil(&sandbox, "s-main.jsonl");
-    sandbox.ok(&["verify", "--repair"]);
+    let said = sandbox.ok(&["verify", "--repair"]).stdout;
+    assert!(said.contains("copied again from OpenClaw"), "{said}");
     assert_eq!(sandbox.export(), before);
 }
 

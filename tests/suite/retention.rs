@@ -153,6 +153,10 @@ fn keep_last_takes_the_finished_runs_of_a_job_or_says_why_it_cannot() {
     let trash = sandbox.ok(&["sessions", "--trash", "--json"]).json();
     assert_eq!(trash["sessions"][0]["files"], json!(["r1.jsonl"]));
     assert!(trash["sessions"][0]["keptUntil"].is_i64(), "a run expires");
+
+    sandbox.ok_importing(&database, &["doctor", "--fix", "--hand-back"]);
+    let refused = sandbox.run(&["sessions", "restore", "--run", "last"]).exits(1).stdout;
+    assert!(refused.starts_with("Left r1.jsonl in the trash"), "{refused}");
 }
 
 #[test]

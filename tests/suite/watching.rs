@@ -256,7 +256,7 @@ fn status_leads_with_a_loss_and_names_the_database_that_is_gone() {
     let run = sandbox.run(&["status"]).exits(3);
     let advice = run.stdout.lines().nth(3).unwrap();
     assert_eq!(advice, "OpenClaw has lost sessions. Run `clawstore sessions restore --all`.");
-    assert_printed!(run.stderr, @"error: ~/.openclaw/agents/main/agent/openclaw-agent.sqlite: OpenClaw has lost 3 session(s), which the store still has; run `clawstore sessions restore --all` to put them back, or accept the loss with `clawstore doctor --fix --accept-loss` [sessions_lost]");
+    assert_printed!(run.stderr, @"error: ~/.openclaw/agents/main/agent/openclaw-agent.sqlite: OpenClaw has lost 3 session(s), which are in the store; run `clawstore sessions restore --all` to put them back, or accept the loss with `clawstore doctor --fix --accept-loss` [sessions_lost]");
     let diagnosis = sandbox.run(&["doctor", "--fix"]).exits(3).stdout;
     assert!(diagnosis.contains("Source: none"), "{diagnosis}");
 }

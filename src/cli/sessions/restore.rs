@@ -97,25 +97,29 @@ fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     if restored.is_empty() {
         requests.iter().try_for_each(|(target, _)| removal::refuse_if_taken_over(target))?;
     }
+    // Leaving out a key that is in use was asked for. Logs that OpenClaw cannot take back were not.
+    let is_refused =
+        !restored.is_empty() && restored.iter().all(|(_, one)| one.skipped && one.key.is_none());
     if context.json {
-        let mut answer = to_json(&restored);
+        let mut answer = to_json(&restored, !is_refused);
         if args.from.is_some() {
             answer["fromBackup"] =
                 from_backup.iter().map(|(id, taken)| from_backup::to_json(id, taken)).collect();
         }
-        return context.out.json(&answer);
-    }
-    if restored.is_empty() {
+        context.out.json(&answer)?;
+    } else if restored.is_empty() {
         let taken = Vec::from_iter(from_backup.iter().map(|(_, taken)| taken));
-        return context.out.line(if taken.iter().any(|taken| taken.trash_entries > 0) {
+        context.out.line(if taken.iter().any(|taken| taken.trash_entries > 0) {
             "What was in the backup's trash is now in the install's trash. `clawstore sessions --trash` lists it, and `clawstore sessions restore KEY` brings a chat back."
         } else if taken.iter().any(|taken| taken.generations > 0) {
             "No session is lost, so the chats are unchanged. The store now has the backup's earlier versions of them: `clawstore sessions show KEY --generations` lists those, and `clawstore sessions undo KEY --dry-run` says what one would bring back."
         } else {
             "No session is lost, so nothing was restored. `clawstore sessions --trash` lists those that were removed."
-        });
+        })?;
+    } else {
+        print(&mut context.out, &restored)?;
     }
-    print(&mut context.out, &restored)
+    if is_refused { Err(Failure::Answered) } else { Ok(()) }
 }
 
 fn requests(
@@ -166,7 +170,7 @@ fn requests(
     Ok(groups.into_iter().map(request).collect())
 }
 
-fn to_json(restored: &[(&Target, Restored)]) -> Value {
+fn to_json(restored: &[(&Target, Restored)], ok: bool) -> Value {
     let keys = |skipped: bool| -> Value {
         let chosen = restored.iter().filter(|(_, one)| one.skipped == skipped);
         chosen.filter_map(|(_, one)| one.key.as_deref()).collect()
@@ -178,7 +182,7 @@ fn to_json(restored: &[(&Target, Restored)]) -> Value {
             "joined": one.joined, "filled": one.filled, "keptAs": one.kept_as,
         })
     });
-    json!({"ok": true, "restoredKeys": keys(false), "skippedKeys": keys(true), "results": results.collect::<Value>()})
+    json!({"ok": ok, "restoredKeys": keys(false), "skippedKeys": keys(true), "results": results.collect::<Value>()})
 }
 
 fn print(out: &mut Output, restored: &[(&Target, Restored)]) -> Outcome {
@@ -186,7 +190,8 @@ fn print(out: &mut Output, restored: &[(&Target, Restored)]) -> Outcome {
         let name = key.as_deref().or(log.as_ref().map(|log| log.as_str())).unwrap_or_default();
         out.safe_line(match (key, log) {
             (Some(_), _) if *skipped => format!(
-                "Left {name} in the trash: that key is in use. `clawstore sessions undo KEY` joins it to the new conversation, or you can restore it alone with --as NEW_KEY."
+                "Left {name} in the trash: that key is in use. `{}` joins it to the new conversation, or you can restore it alone with --as NEW_KEY.",
+                way_back::command(target, &["undo", name])
             ),
             (None, Some(log)) if *skipped && log.kind().is_conversation() => format!(
                 "Left {name} in the trash: OpenClaw can take it back only as a session of its own. Restore it with --as NEW_KEY."

@@ -115,11 +115,50 @@ pub(crate) struct Gap {
 /// What was found of a damaged database.
 #[derive(Default)]
 pub(crate) struct Damage {
-    /// What is wrong, and what to do.
-    pub message: String,
+    /// The parts of the file that are damaged.
+    parts: String,
     pub gaps: Vec<Gap>,
     /// Substitute rows for the keys whose row was lost, each with its session id.
     pub remade: BTreeMap<String, (String, Row)>,
+}
+
+impl Damage {
+    /// What is wrong, and what to do. `lacked_by_store` is how many of the missing events a store
+    /// has no copy of, once it has caught up.
+    pub fn describe(&self, lacked_by_store: Option<u64>) -> String {
+        let mut sentences = vec![format!("the database is damaged ({})", self.parts)];
+        let missing = self.gaps.iter().fold(0_u64, |sum, gap| sum.saturating_add(gap.missing));
+        let in_file = format!(
+            "All that is still whole was read, but in this file {} conversation(s) lack at least \
+             {missing} event(s)",
+            self.gaps.len()
+        );
+        sentences.push(match lacked_by_store {
+            _ if self.gaps.is_empty() => {
+                "All that is still whole was read, and no gap was found in any conversation".into()
+            }
+            None => in_file,
+            Some(0) => {
+                format!("{in_file}. The store had copied those before, so they are not lost")
+            }
+            Some(count) => {
+                format!("{in_file}. At least {count} of those are not in the store either")
+            }
+        });
+        if let count @ 1.. = self.remade.len() {
+            sentences.push(format!(
+                "The file has lost the label and settings of {count} session(s), which come back \
+                 only if the store had copied them before"
+            ));
+        }
+        sentences.push(
+            "To give OpenClaw a sound database, stop it, run `clawstore doctor --fix` unless you \
+             just have, move this file and its -wal and -shm files to another folder, and run \
+             `clawstore sessions restore --all`, with --from DIR if you have a backup"
+                .into(),
+        );
+        sentences.join(". ")
+    }
 }
 
 impl AgentDatabase {
@@ -158,27 +197,7 @@ impl AgentDatabase {
             damage.remade.insert(key, (session_id, row));
         }
 
-        let mut sentences =
-            vec![format!("the database is damaged ({})", sqlite.damage().join(", "))];
-        let missing = damage.gaps.iter().fold(0_u64, |sum, gap| sum.saturating_add(gap.missing));
-        sentences.push(match damage.gaps.len() {
-            0 => {
-                "All that is still whole was read, and no gap was found in any conversation".into()
-            }
-            count => format!(
-                "All that is still whole was read, but {count} conversation(s) lack at least \
-                 {missing} event(s)"
-            ),
-        });
-        if let count @ 1.. = damage.remade.len() {
-            sentences.push(format!("The label and settings of {count} session(s) are lost"));
-        }
-        sentences.push(
-            "To give OpenClaw a sound database, stop it, run `clawstore doctor --fix` unless you \
-             just have, move this file and its -wal and -shm files to another folder, and run \
-             `clawstore sessions restore --all`, with --from DIR if you have a backup"
-                .into(),
-        );
-        Ok(Some(Damage { message: sentences.join(". "), ..damage }))
+        damage.parts = sqlite.damage().join(", ");
+        Ok(Some(damage))
     }
 }

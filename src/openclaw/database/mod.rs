@@ -75,7 +75,7 @@ impl AgentDatabase {
             Self { sqlite, tables, findings: findings.clone(), damage: None, only: None };
         database.damage = database.assess()?;
         if let Some(damage) = &database.damage {
-            findings.add(Severity::Error, DAMAGE_CODE, path, &damage.message);
+            findings.add(Severity::Error, DAMAGE_CODE, path, damage.describe(None));
         }
         Ok(Some(database))
     }

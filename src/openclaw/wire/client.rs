@@ -27,6 +27,8 @@ pub struct Client {
     pub(super) timeout: Option<Duration>,
     /// Tells this run of the Gateway from every other.
     pub(super) boot_id: Option<String>,
+    /// The release that it says it is.
+    pub(super) version: String,
     calls_made: u64,
 }
 
@@ -63,6 +65,7 @@ impl Client {
                 credentials,
                 timeout,
                 boot_id: None,
+                version: String::new(),
                 calls_made: 0,
             };
             // The first try has no device key. A local Gateway accepts the secret alone, and should
@@ -70,6 +73,8 @@ impl Client {
             match client.introduce(device.as_ref())? {
                 Ok(hello) if device.is_some() || grants_scope(&hello) => {
                     client.boot_id = hello["server"]["bootId"].as_str().map(str::to_owned);
+                    client.version =
+                        hello["server"]["version"].as_str().unwrap_or_default().to_owned();
                     return Ok(Some(client));
                 }
                 Err(error) if is_starting(&error) && Instant::now() + STARTING_PAUSE < deadline => {

@@ -50,7 +50,8 @@ impl Client {
             Err(Error::Rejected { .. }) => "does not have clawstore's plug-in".to_owned(),
             Err(other) => return Err(other),
         };
-        Err(Refusal::NoPlugin { url: self.url().to_owned(), problem }.into())
+        let is_too_old = crate::openclaw::plugin::can_load_it(&self.version) == Some(false);
+        Err(Refusal::NoPlugin { url: self.url().to_owned(), problem, is_too_old }.into())
     }
 
     pub(crate) fn chat_state(&mut self, chat: Chat<'_>) -> Result<ChatState> {
