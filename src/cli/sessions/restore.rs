@@ -62,9 +62,9 @@ pub struct Args {
 pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let outcome = restore(context, selector, args);
     if args.all && outcome.is_err() {
-        // The alarm advises the command that has just failed. The error says what to do instead.
+        // These advise the command that has just failed. The error says what to do instead.
         let mut findings = context.take_findings();
-        findings.retain(|finding| finding.code != "sessions_lost");
+        findings.retain(|finding| !matches!(finding.code, "sessions_lost" | "events_missing"));
         warn(findings);
     }
     outcome
