@@ -180,6 +180,9 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
         Refusal::NotAnIndex { .. } => "`clawstore status` shows where the sessions are",
         Refusal::NotEmpty { .. } => "name a new or empty directory",
         Refusal::NoDefaultAgent { .. } => "choose with --agent or --all-agents",
+        Refusal::NoConversation { .. } => {
+            "name a transcript, such as ID.jsonl in place of ID.trajectory.jsonl"
+        }
         Refusal::NoKey { .. } => "give it one with --as NEW_KEY",
         Refusal::NoEntryIds { .. } => "use --max-lines",
         Refusal::NoPlugin { is_too_old: true, .. } => {

@@ -107,6 +107,9 @@ pub enum Refusal {
     #[error("there is nothing to undo in {key}")]
     NothingToUndo { key: String },
 
+    #[error("{given} holds no conversation, so it cannot become a session")]
+    NoConversation { given: String },
+
     #[error("{key} has only {count} turn(s) since it began or was last reset")]
     TooFewTurns { key: String, count: usize },
 

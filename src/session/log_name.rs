@@ -150,6 +150,12 @@ impl LogName {
         suffix.is_some_and(|(pid, time)| is_number(pid) && is_number(time))
     }
 
+    /// The name that a session's transcript needs when the session is restored. OpenClaw renames a
+    /// transcript as it deletes the session, so the last name that was seen can be an archive's.
+    pub(crate) fn unarchived(&self) -> Self {
+        if matches!(self.kind(), LogKind::Archive(_)) { self.transcript() } else { self.clone() }
+    }
+
     /// The name of the live transcript that goes with this log.
     pub fn transcript(&self) -> Self {
         Self::from_stem(self.stem(), ".jsonl")

@@ -214,7 +214,7 @@ fn a_loss_raises_the_alarm_until_all_is_back_and_newer_chats_stay() {
     assert!(joined.find("word0").unwrap() < joined.find("after the loss").unwrap());
     assert!(in_openclaw(&database, "chat:3").1.contains("word3"));
     assert_eq!((sandbox.keys().len(), trash(&sandbox)), (4, vec![]));
-    assert_printed!(sandbox.ok(RESTORE_ALL).stdout, @"No session is lost, so nothing was restored. `clawstore sessions --trash` lists those that were removed.");
+    assert_printed!(sandbox.ok(RESTORE_ALL).stdout, @"clawstore knows of no lost session, so nothing was restored. `clawstore sessions --trash` lists those that were removed. If the store was lost too, add `--from DIR` with your backup.");
 }
 
 #[test]

@@ -275,6 +275,33 @@ fn the_id_of_a_live_session_restores_no_older_copy_of_it() {
 }
 
 #[test]
+fn a_chat_whose_transcript_openclaw_renamed_as_it_deleted_it_comes_back_with_its_messages() {
+    for keeper in ["store", "store that then takes over", "backup"] {
+        let sandbox = Sandbox::new();
+        sandbox.session("main", "s-main", 0, &["hello"]);
+        sandbox.session("chat", "s", 0, &["remember me"]);
+        let copy: &[&str] =
+            if keeper == "backup" { &["backup", "b"] } else { &["doctor", "--fix"] };
+        sandbox.ok(copy);
+        let archive = sandbox.file("s.jsonl.deleted.2026-01-02T03-04-05.000Z");
+        std::fs::rename(sandbox.file("s.jsonl"), archive).unwrap();
+        sandbox.edit_index(|rows| _ = rows.as_object_mut().unwrap().remove("agent:main:chat"));
+        sandbox.ok(copy);
+        match keeper {
+            "backup" => _ = sandbox.ok(&["sessions", "restore", "--all", "--from", "b"]),
+            "store" => {}
+            _ => _ = sandbox.take_over(),
+        }
+        sandbox.ok(&["sessions", "restore", "chat"]);
+        let whole = transcript("s", &["remember me"]);
+        assert_eq!(sandbox.export()["s.jsonl"], whole.as_bytes(), "{keeper}");
+        assert_eq!(transcript_of(&sandbox, "chat"), whole, "{keeper}");
+        assert_eq!(sandbox.file("s.jsonl").exists(), !keeper.contains("takes over"), "{keeper}");
+        sandbox.ok(&["verify"]);
+    }
+}
+
+#[test]
 fn the_trash_shows_the_conversation_that_was_current_whichever_was_archived_last() {
     let sandbox = Sandbox::new();
     let said = |id: &str, word: &str| transcript(id, &[word]);

@@ -103,7 +103,7 @@ impl Report<'_> {
         let are_files_kept_out =
             files > 0 && matches!(cleanup.place, Some(Place::Import | Place::Gateway(_)));
         if are_files_kept_out {
-            out.line("What was removed is in the trash, which `clawstore sessions --trash` lists. A run cannot rejoin its cron job, but `clawstore sessions restore NAME --as KEY` makes it a session of its own.")?;
+            out.line("What was removed is in the trash, where `clawstore sessions --trash` lists each run's conversation as ID.jsonl. A run cannot rejoin its cron job, but `clawstore sessions restore ID.jsonl --as NEW_KEY` makes it a session of its own.")?;
         }
         if cleanup.can_be_undone() && (rows + archived > 0 || !are_files_kept_out) {
             out.line(format_args!(

@@ -142,7 +142,7 @@ impl Damage {
                 format!("{in_file}. The store had copied those before, so they are not lost")
             }
             Some(count) => {
-                format!("{in_file}. At least {count} of those are not in the store either")
+                format!("{in_file}. At least {count} of those are not in the store either, so only a backup can have them")
             }
         });
         if let count @ 1.. = self.remade.len() {

@@ -296,7 +296,7 @@ fn of_logs(
     }
     logs.retain(|log| log.kind().is_conversation());
     order_deleted_in(target, &mut logs)?;
-    let log = logs.pop().ok_or_else(|| Missing::InTrash { given: given.to_owned() })?;
+    let log = logs.pop().ok_or_else(|| Refusal::NoConversation { given: given.to_owned() })?;
     let key = new_key.or(log.key.as_ref()).cloned();
     let key = key.ok_or_else(|| Refusal::NoKey { given: given.to_owned() })?;
     Ok(vec![Arrival { key: Some(key), origin: Origin::Generation { entry: holding(&log), log } }])

@@ -145,23 +145,23 @@ impl Transaction<'_> {
         let mut transcript = None;
         for (log, old_name) in &record.logs {
             let Some(mut log) = logs::by_id(self, *log)? else { continue };
+            let is_transcript = record
+                .session
+                .as_ref()
+                .is_some_and(|(_, row)| row.transcript.as_ref() == Some(old_name));
             if log.record.trashed {
-                let name = if logs::named(self, old_name)?.is_none() {
-                    old_name
+                let wanted = if is_transcript { old_name.unarchived() } else { old_name.clone() };
+                let name = if logs::named(self, &wanted)?.is_none() {
+                    wanted
                 } else {
-                    &log.record.name
-                }
-                .clone();
+                    log.record.name.clone()
+                };
                 let key = key.map(str::to_owned).or(log.record.key.clone());
                 log = self.relabel(&log, |record| {
                     (record.name, record.key, record.trashed) = (name, key, false)
                 })?;
             }
-            if record
-                .session
-                .as_ref()
-                .is_some_and(|(_, row)| row.transcript.as_ref() == Some(old_name))
-            {
+            if is_transcript {
                 transcript = Some(log.record.name);
             }
         }

@@ -279,9 +279,11 @@ impl Placing<'_> {
             if self.placed.contains_key(&log.name) {
                 continue;
             }
+            let is_transcript = arrival.transcript() == Some(log);
+            let was = &if is_transcript { was.unarchived() } else { was.clone() };
             let mut name = was.clone();
             if !self.file_holds(was, log)? {
-                if folder.has(was) && arrival.transcript() == Some(log) {
+                if folder.has(was) && is_transcript {
                     name = LogName::for_session(&free_session_id(was.stem(), |name| {
                         !folder.has(name)
                     }));
