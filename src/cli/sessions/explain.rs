@@ -107,7 +107,8 @@ impl Explanation {
             _ if class.model_run => "a one-off test of a model",
             _ if class.synthetic => "automated, such as a cron job, a webhook or a subagent",
             Kind::Group => "a group or a channel",
-            _ if class.durable => "the main session or a thread",
+            _ if class.durable && session.key.ends_with(":main") => "the main session",
+            _ if class.durable => "a thread, or another chat that several people share",
             _ => "an ordinary conversation",
         };
         let time = |at_ms: Option<i64>| at_ms.map_or("unknown".to_owned(), local_time);
