@@ -65,6 +65,22 @@ fn the_gateway_is_stopped_for_the_work_and_started_after_it() {
 }
 
 #[test]
+fn the_way_back_from_a_restart_can_be_pasted() {
+    let sandbox = running();
+    sandbox.session("chat", "c", 0, &["one", "ok", "two", "ok"]);
+    let run = |line: &str| {
+        let mut command = sandbox.command(&Vec::from_iter(line.split_whitespace()));
+        command.env("PATH", sandbox.path("bin"));
+        feed(command, "").exits(0).stdout
+    };
+    let mut said = run("sessions rewind chat --turns 1 --restart");
+    for _ in 0..2 {
+        said = run(said.split_once(": clawstore ").unwrap().1);
+    }
+    assert_eq!(sandbox.calls_of_openclaw(), STOP_AND_START.repeat(3));
+}
+
+#[test]
 fn it_is_started_after_work_that_fails() {
     let sandbox = running();
     sandbox.migrate();

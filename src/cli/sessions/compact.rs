@@ -2,7 +2,8 @@
 
 use std::num::NonZeroU64;
 
-use clawstore::ops::edit::{self, Summariser};
+use clawstore::openclaw::is_plugin_enabled;
+use clawstore::ops::edit::{self, Compaction, Summariser};
 use clawstore::ops::{Intent, read};
 use serde_json::Value;
 
@@ -102,7 +103,9 @@ fn compact_here(
             Ok(summariser.within(args.reach.timeout))
         })?,
     };
-    Ok((done.to_json(&session.key), way_back::command(&target, &["undo", &session.key])))
+    let needs_restart = matches!(done, Compaction::ByGateway(_)) && !is_plugin_enabled(&install);
+    let undo = way_back::restarting(&target, &["undo", &session.key], needs_restart);
+    Ok((done.to_json(&session.key), undo))
 }
 
 /// In OpenClaw's words, which scripts look for.
@@ -127,5 +130,8 @@ fn describe(answer: &Value, key: &str) -> impl Iterator<Item = String> {
         _ => format!("No compaction needed for session {key}."),
     };
     let archived = answer["archived"].as_str().map(|name| format!("Archived transcript: {name}"));
-    [first].into_iter().chain(archived)
+    let seems_larger = tokens.filter(|(before, after)| answer["compacted"] == true && after >= before).map(|_| {
+        "The first figure comes from the provider and the second is an estimate, so the two may not compare.".to_owned()
+    });
+    [first].into_iter().chain(archived).chain(seems_larger)
 }

@@ -75,7 +75,7 @@ fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     for (target, _) in &mut requests {
         *target = args.writing.apply(target.clone());
     }
-    let _stopped = args.writing.restart.stop(requests.iter().map(|(target, _)| target))?;
+    let stopped = args.writing.restart.stop(requests.iter().map(|(target, _)| target))?;
     let mut restored = Vec::new();
     let mut from_backup = Vec::new();
     for (target, request) in &requests {
@@ -90,7 +90,7 @@ fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         target.release();
         // What other agents have got back is said even if this one fails.
         if outcome.is_err() && !context.json && !restored.is_empty() {
-            print(&mut context.out, &restored)?;
+            print(&mut context.out, &restored, stopped.is_some())?;
         }
         restored.extend(outcome?.into_iter().map(|one| (target, one)));
     }
@@ -119,7 +119,7 @@ fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             "No session is lost, so nothing was restored. `clawstore sessions --trash` lists those that were removed."
         })?;
     } else {
-        print(&mut context.out, &restored)?;
+        print(&mut context.out, &restored, stopped.is_some())?;
     }
     if is_refused { Err(Failure::Answered) } else { Ok(()) }
 }
@@ -187,13 +187,13 @@ fn to_json(restored: &[(&Target, Restored)], ok: bool) -> Value {
     json!({"ok": ok, "restoredKeys": keys(false), "skippedKeys": keys(true), "results": results.collect::<Value>()})
 }
 
-fn print(out: &mut Output, restored: &[(&Target, Restored)]) -> Outcome {
+fn print(out: &mut Output, restored: &[(&Target, Restored)], has_restarted: bool) -> Outcome {
     for (target, Restored { key, log, skipped, joined, filled, kept_as, .. }) in restored {
         let name = key.as_deref().or(log.as_ref().map(|log| log.as_str())).unwrap_or_default();
         out.safe_line(match (key, log) {
             (Some(_), _) if *skipped => format!(
                 "Left {name} in the trash: that key is in use. `{}` joins it to the new conversation, or you can restore it alone with --as NEW_KEY.",
-                way_back::command(target, &["undo", name])
+                way_back::restarting(target, &["undo", name], has_restarted)
             ),
             (None, Some(log)) if *skipped && log.kind().is_conversation() => format!(
                 "Left {name} in the trash: OpenClaw can take it back only as a session of its own. Restore it with --as NEW_KEY."
@@ -206,7 +206,7 @@ fn print(out: &mut Output, restored: &[(&Target, Restored)]) -> Outcome {
         if *filled {
             out.safe_line(format_args!("Filled the gaps in {name} with the backup's messages."))?;
         }
-        way_back::print_replace_command(out, target, name, kept_as.as_ref())?;
+        way_back::print_replace_command(out, target, name, kept_as.as_ref(), has_restarted)?;
     }
     if restored.iter().any(|(_, one)| one.place == Place::Import) {
         out.line("OpenClaw's database has the restored conversations.")?;

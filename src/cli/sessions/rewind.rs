@@ -43,8 +43,10 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let (target, key) = (args.writing.apply(target.clone()), session.key);
     // Planned first, so that the Gateway is not stopped for nothing.
     let mut rewind = edit::plan_rewind(&target, &key, args.turns)?;
+    let mut has_restarted = false;
     if !args.dry_run {
-        let _stopped = args.writing.restart.stop([&target])?;
+        let stopped = args.writing.restart.stop([&target])?;
+        has_restarted = stopped.is_some();
         rewind = edit::rewind(&target, &key, args.turns, context.now_ms)?;
     }
     if context.json {
@@ -60,5 +62,8 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     if args.dry_run {
         return Ok(());
     }
-    context.out.line(format_args!("To undo: {}", way_back::command(&target, &["undo", &key])))
+    context.out.line(format_args!(
+        "To undo: {}",
+        way_back::restarting(&target, &["undo", &key], has_restarted)
+    ))
 }

@@ -43,8 +43,10 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let target = args.writing.apply(target);
     // Planned first, so that the Gateway is not stopped for nothing.
     let mut undo = edit::plan_undo(&target, &key)?;
+    let mut has_restarted = false;
     if !args.dry_run {
-        let _stopped = args.writing.restart.stop([&target])?;
+        let stopped = args.writing.restart.stop([&target])?;
+        has_restarted = stopped.is_some();
         undo = edit::undo(&target, &key, context.now_ms)?;
     }
     if context.json {
@@ -61,7 +63,13 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             .safe_line(format_args!("Would undo {what} of {key}, and bring back {messages}."));
     }
     context.out.safe_line(format_args!("Undid {what} of {key}, and brought back {messages}."))?;
-    way_back::print_replace_command(&mut context.out, &target, &key, undo.kept_as.as_ref())
+    way_back::print_replace_command(
+        &mut context.out,
+        &target,
+        &key,
+        undo.kept_as.as_ref(),
+        has_restarted,
+    )
 }
 
 /// Such as `the reset (5m ago)`.

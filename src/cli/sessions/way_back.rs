@@ -24,15 +24,18 @@ pub fn command(target: &Target, args: &[&str]) -> String {
     format!("clawstore sessions {}", Vec::from_iter(words).join(" "))
 }
 
+/// Like [`command`], for a way back that may have to stop the Gateway.
+pub fn restarting(target: &Target, args: &[&str], needs_restart: bool) -> String {
+    command(target, args) + if needs_restart { " --restart" } else { "" }
+}
+
 /// The command that takes back what `run` has `done`.
 pub fn undo_command(install: &Install, target: &Target, run: &Removal, done: &Cleanup) -> String {
-    let mut args = vec!["restore", "--run", &run.run_id];
     // A running Gateway takes a session back only through the plug-in, unless it is just archived.
     let was_running = matches!(done.place, Some(Place::Gateway(_)));
-    if was_running && !done.keys(&[Fate::Trash]).is_empty() && !is_plugin_enabled(install) {
-        args.push("--restart");
-    }
-    command(target, &args)
+    let needs_restart =
+        was_running && !done.keys(&[Fate::Trash]).is_empty() && !is_plugin_enabled(install);
+    restarting(target, &["restore", "--run", &run.run_id], needs_restart)
 }
 
 /// Says how to make the conversation that is `kept_as` the current one of `key` again.
@@ -41,9 +44,11 @@ pub fn print_replace_command(
     target: &Target,
     key: &str,
     kept_as: Option<&LogName>,
+    has_restarted: bool,
 ) -> Outcome {
     let Some(name) = kept_as else { return Ok(()) };
-    let command = command(target, &["restore", name.as_str(), "--as", key, "--replace"]);
+    let command =
+        restarting(target, &["restore", name.as_str(), "--as", key, "--replace"], has_restarted);
     out.line(format_args!("To take that back: {command}"))
 }
 
