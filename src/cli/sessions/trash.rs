@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use clawstore::ops::{Scope, Target, removal};
-use clawstore::session::{Log, LogName, Query, clock};
+use clawstore::session::{Log, LogKind, LogName, Query, clock};
 use clawstore::store::TrashEntry;
 use serde_json::json;
 
@@ -64,7 +64,7 @@ pub fn run(context: &mut Context, targets: &[Target], query: &Query) -> Outcome 
         Column::name("Key or file", 0),
     ];
     let mut table = Table::new(columns);
-    for item in page {
+    for item in &page {
         let name = item.key.as_deref().or(item.files.first().map(LogName::as_str));
         let day = |at_ms| clock::to_iso(at_ms).chars().take_while(|&c| c != 'T').collect();
         table.push([
@@ -75,7 +75,14 @@ pub fn run(context: &mut Context, targets: &[Target], query: &Query) -> Outcome 
             (Style::Accent, name.unwrap_or_default().to_owned()),
         ]);
     }
-    table.print(&mut context.out)
+    table.print(&mut context.out)?;
+    let is_log_of_a_run = |item: &&Item<'_>| {
+        item.key.is_none() && item.files.iter().all(|file| file.kind() == LogKind::Trajectory)
+    };
+    if page.iter().any(is_log_of_a_run) {
+        context.out.line("A .trajectory.jsonl file is only OpenClaw's log of a conversation's runs. The conversation is whole without it.")?;
+    }
+    Ok(())
 }
 
 impl<'t> Item<'t> {

@@ -278,7 +278,7 @@ impl Index {
     }
 
     fn report(&self, code: &'static str, offset_bytes: u64, what: &str, done: &str) {
-        let message = format!("at byte {offset_bytes}, {what}; {done}");
+        let message = format!("at byte {offset_bytes}: {what}; {done}");
         self.findings.add_damage(code, &self.path, offset_bytes, message);
     }
 

@@ -74,7 +74,7 @@ impl Protection {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Durable => "main, group or thread",
-            Self::DirectChat => "direct chat",
+            Self::DirectChat => "direct chat on a service such as Telegram",
             Self::Pinned => "pinned",
             Self::Archived => "archived",
             Self::ModelLocked => "locked to a model",
