@@ -17,7 +17,8 @@ use crate::cli::format::count;
 use crate::cli::output::{self, safe};
 use crate::cli::reach::{Program, Reach};
 
-const DESTROYED_FOR_GOOD: &str = " The messages can be restored. A session's dashboard widgets, its list of who has written in it, and its git worktree cannot.";
+/// What the Gateway destroys along with a session of its database. Legacy files lose none of it.
+const DESTROYED_FOR_GOOD: &str = " The messages can be restored. If a session has dashboard widgets, a list of who has written in it, or a git worktree, those cannot.";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -71,7 +72,9 @@ pub fn run(
         let (url, keys) = (gateway.url(), names.join(", "));
         consent.ask(
             context,
-            &format!("Have the Gateway at {url} delete {keys}?{DESTROYED_FOR_GOOD}"),
+            &format!(
+                "Have the Gateway at {url} delete {keys}? With --url, clawstore keeps no copy."
+            ),
         )?;
         let agent_id = selector.agent.as_deref();
         let results =
@@ -80,7 +83,7 @@ pub fn run(
     }
 
     // Every key is resolved, and each venue is asked whether it would refuse, before anything goes.
-    let (mut plans, mut uses_gateway) = (Vec::new(), false);
+    let (mut plans, mut destroys_more) = (Vec::new(), false);
     for (target, keys) in keys_by_target(context, selector, names)? {
         let target = reach.apply(target, &Program::default());
         let plan = match verb {
@@ -91,7 +94,9 @@ pub fn run(
             Err(refusal) if consent.dry_run => {
                 output::to_stderr(&safe(&format!("warning: a real run would fail: {refusal}")));
             }
-            place => uses_gateway |= matches!(place?, Some(Place::Gateway(_))),
+            place => {
+                destroys_more |= matches!(place?, Some(Place::Gateway(_))) && plan.is_of_database();
+            }
         }
         plans.push((target, keys, plan));
     }
@@ -100,9 +105,9 @@ pub fn run(
     if !going.is_empty() {
         let (sessions, warning) = (
             count(going.len() as u64, "session"),
-            if uses_gateway { DESTROYED_FOR_GOOD } else { "" },
+            if destroys_more { DESTROYED_FOR_GOOD } else { "" },
         );
-        if uses_gateway && verb == Verb::Delete && !consent.is_needed() && !context.json {
+        if destroys_more && verb == Verb::Delete && !consent.is_needed() && !context.json {
             output::to_stderr(&format!("note:{warning}"));
         }
         consent.ask(

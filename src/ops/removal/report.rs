@@ -132,9 +132,12 @@ impl Cleanup {
     pub fn needs_gateway_stopped(&self) -> bool {
         let is_run =
             |step: &Step| matches!(&step.item, Item::Log(log) if log.kind() == LogKind::Transcript);
+        self.is_of_database() && self.removed.iter().any(is_run) && self.sessions().next().is_none()
+    }
+
+    /// Whether it concerns OpenClaw's database, and not its legacy files or a store.
+    pub fn is_of_database(&self) -> bool {
         self.path.extension().is_some_and(|extension| extension == "sqlite")
-            && self.removed.iter().any(is_run)
-            && self.sessions().next().is_none()
     }
 
     /// Whether `restore --run` has anything to bring back.

@@ -429,3 +429,13 @@ fn commands_that_openclaw_answered_by_itself_are_no_turns() {
     live.sandbox.ok(&["sessions", "rewind", "chat"]);
     assert_eq!(live.remembers(), "a");
 }
+
+#[test]
+fn a_deletion_from_the_database_says_what_no_restore_brings_back() {
+    let live = Live::new("a b");
+    live.interfere(|method, _| {
+        (method == "sessions.delete").then(|| json!({"ok": true, "deleted": true}))
+    });
+    let deleted = live.sandbox.ok(&["sessions", "delete", KEY, "--yes"]);
+    assert!(deleted.stderr.contains("git worktree"), "{deleted:?}");
+}

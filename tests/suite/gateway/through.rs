@@ -78,12 +78,9 @@ fn our_plan_goes_as_deletes_and_what_went_can_be_restored() {
             report["gateway"],
             json!({"url": gateway.url(), "leftToIt": ["files", "diskBudget"]})
         );
-        assert!(
-            sandbox
-                .ok(&["sessions", "delete", "cron:job:run:2", "--yes"])
-                .stdout
-                .contains(&gateway.url())
-        );
+        let deleted = sandbox.ok(&["sessions", "delete", "cron:job:run:2", "--yes"]);
+        assert!(deleted.stdout.contains(&gateway.url()));
+        assert_eq!(deleted.stderr, "", "legacy files have nothing that a restore leaves out");
         assert!(sandbox.ok(&CLEANUP[..3]).stdout.contains("were left to the Gateway"));
         assert_eq!(gateway.calls("sessions.delete").len(), 3);
         assert!(
