@@ -330,6 +330,13 @@ fn a_session_stops_lacking_events_once_a_sound_database_has_brought_them() {
 /// salvage has been run, and an empty database is in place. Returns the ids that `chat:0` had too.
 fn salvaged_after_a_backup(lost: usize) -> (Sandbox, AgentDatabaseWriter, Vec<String>) {
     let mut made = Generated::new(4);
+    // An undo leaves an earlier generation with the same entries, which is no sign of a later trim.
+    made.database.add_window("agent:main:chat:0", "older");
+    for (_, line) in made.events.iter().filter(|(session, _)| *session == 0) {
+        made.database.append("older", &line.trim_end().replace(r#""s0""#, r#""older""#));
+    }
+    made.database
+        .run("UPDATE transcript_events SET created_at = created_at - 1 WHERE session_id = 'older'");
     made.sandbox.ok(&["backup", "backup"]);
     (0..40).for_each(|n| made.add(1, message(60 + n, &"padding ".repeat(40)), false));
     made.add(0, message(60, "since the backup"), false);

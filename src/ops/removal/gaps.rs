@@ -56,7 +56,8 @@ pub(super) fn fill(target: &Target, now_ms: i64) -> Result<Vec<(String, Place)>>
 }
 
 /// The conversation with what only `fillers` have, and how many events each of them gave. An entry
-/// that any other generation has is left alone, so a trim or a rewind since the damage holds.
+/// that the chat has had since the backup is left alone, so a trim or a rewind since the damage
+/// holds.
 fn filled(
     store: &Snapshot,
     session: &Session,
@@ -66,7 +67,14 @@ fn filled(
     let mut seen = Known::of(&[]);
     seen.add(current);
     for log in store.logs_of(&session.key)? {
-        if log.kind().is_conversation() && fillers.iter().all(|filler| filler.name != log.name) {
+        // The salvaged transcript can seem older than its filler, if its last events were lost.
+        let is_later = |filler: &Log| {
+            log.modified_at_ms >= filler.modified_at_ms || log.name == filler.name.transcript()
+        };
+        if log.kind().is_conversation()
+            && fillers.iter().all(|filler| filler.name != log.name)
+            && fillers.iter().any(is_later)
+        {
             seen.add(&Transcript::of(store, Some(&log.name))?);
         }
     }
