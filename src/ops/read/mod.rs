@@ -1,6 +1,6 @@
 //! Reading sessions: listing, showing, searching, following and recalling them.
 
-mod agent_tool;
+pub(super) mod agent_tool;
 mod bundle;
 mod credentials;
 mod generations;

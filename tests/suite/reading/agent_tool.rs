@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::ingest::feed;
-use crate::sandbox::{Sandbox, transcript};
+use crate::sandbox::{Sandbox, holders, transcript};
 
 const OWNER: &str = "telegram:direct:1";
 const OTHER: &str = "telegram:direct:2";
@@ -143,5 +143,45 @@ fn long_messages_and_bad_input_get_short_answers() {
             answer.starts_with("Nothing was read") || answer.starts_with("Give `query`"),
             "{answer}"
         );
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_purge_names_each_quotation_of_its_chat_and_the_steps_that_it_prints_remove_it() {
+    let key = format!("agent:main:{OTHER}");
+    let ours = find(&install(remembering()), "plum other");
+    let history = json!({"sessionKey": key, "messages": [{"text": "plum of the other"}]});
+    let listing = json!({"sessions": [{"key": key, "sessionId": "s-other"}]});
+    for (result, is_quotation) in [
+        (ours.clone(), true),
+        (json!({"result": {"content": [{"text": ours}]}}).to_string(), true),
+        (history.to_string(), true),
+        (listing.to_string(), false),
+        (find(&install(remembering()), "plum owner"), false),
+    ] {
+        for is_migrated in [false, true] {
+            let sandbox = install(remembering());
+            // A year later than the purged chat, so that only its words lead the index to it.
+            let entry = |message: Value| json!({"type": "message", "timestamp": "2027-01-01T00:00:00Z", "message": message});
+            let message = json!({"role": "toolResult", "toolCallId": "c", "content": result});
+            let header = transcript("s-owner", &[]);
+            sandbox.put("s-owner.jsonl", format!("{header}{}\n", entry(message)));
+            if is_migrated {
+                sandbox.migrate();
+            }
+            let purge = sandbox.run(&["sessions", "purge", OTHER, "--yes"]);
+            let said = purge.exits(if is_quotation { 3 } else { 0 }).stdout;
+            if !is_quotation {
+                continue;
+            }
+            let steps = Vec::from_iter(said.split('`').skip(1).step_by(2));
+            assert!(
+                sandbox.shell(steps[0]).exits(0).stdout.contains("plum of the other"),
+                "{said}"
+            );
+            sandbox.shell(&format!("echo 'plum of the other' | {} --yes", steps[1])).exits(0);
+            assert_eq!(holders(&sandbox.files(), "of the other"), [""; 0]);
+        }
     }
 }

@@ -15,6 +15,7 @@ use crate::{Error, Input, Result};
 
 /// The name under which the plug-in offers the tool.
 const NAME: &str = "history_search";
+const REFERENCE_LABEL: &str = "open: ";
 /// The longest answer that the tool gives.
 const MAX_ANSWER_BYTES: usize = 4000;
 const MAX_QUERY_BYTES: usize = 500;
@@ -123,7 +124,15 @@ fn describe(hit: &Hit, caller: &Caller) -> String {
     }
     let excerpt = one_line(&hit.excerpt, OPENED_BYTES);
     let (time, role) = (time_of(hit.at_ms), hit.role.as_str());
-    format!("- {time} {role}{place}: {excerpt}\n  open: {}#{}\n", hit.log.name, hit.record)
+    format!(
+        "- {time} {role}{place}: {excerpt}\n  {REFERENCE_LABEL}{}#{}\n",
+        hit.log.name, hit.record
+    )
+}
+
+/// What every answer that quotes `log` has in it, even if the log has been archived since.
+pub(in crate::ops) fn start_of_reference(log: &LogName) -> String {
+    format!("{REFERENCE_LABEL}{}.", log.stem())
 }
 
 fn open(view: &View, logs: &HashMap<LogName, Log>, reference: &str) -> Result<String> {

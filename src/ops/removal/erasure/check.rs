@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use super::file_search::{Packing, texts_in};
 use super::sightings::CleanLogs;
 use super::steps::Steps;
-use super::traces::{absent_from, absent_from_prompts, each_readable, on_every_core};
+use super::traces::{Echoes, absent_from, absent_from_prompts, each_readable, on_every_core};
 use super::venue::{Database, Left};
 use super::{Erasure, StoreAndSource};
 use crate::Result;
@@ -39,6 +39,9 @@ pub enum Holder {
     Session(String),
     /// An earlier generation, or a log that no session has.
     Log(LogName),
+    /// A tool's result in another conversation, from which the agent had looked the chat up. The
+    /// number is that of its record, counted from 1.
+    Quotation(LogName, usize),
     /// A log that is damaged, and so could not be masked.
     DamagedLog(LogName),
 }
@@ -72,7 +75,7 @@ impl fmt::Display for Holder {
         match self {
             Self::Database(path, _) | Self::File(path) | Self::Store(path) => path.display().fmt(f),
             Self::Session(key) => key.fmt(f),
-            Self::Log(name) | Self::DamagedLog(name) => name.fmt(f),
+            Self::Log(name) | Self::Quotation(name, _) | Self::DamagedLog(name) => name.fmt(f),
         }
     }
 }
@@ -84,7 +87,7 @@ pub(super) fn before_erasing(
     places: &StoreAndSource,
     steps: &Steps,
 ) -> Result<BTreeSet<Holder>> {
-    let mut holders = forks(plan, places, steps)?;
+    let mut holders = other_sessions(plan, places, steps)?;
     holders
         .extend(restored_under_other_keys(plan, places, steps)?.into_iter().map(Holder::Session));
     for (name, tally) in &plan.sightings.by_session {
@@ -103,14 +106,18 @@ pub(super) fn before_erasing(
 }
 
 /// The sessions and logs that stay, and have some of the purged messages or rows.
-fn forks(plan: &Erasure, places: &StoreAndSource, steps: &Steps) -> Result<BTreeSet<Holder>> {
+fn other_sessions(
+    plan: &Erasure,
+    places: &StoreAndSource,
+    steps: &Steps,
+) -> Result<BTreeSet<Holder>> {
     let mut holders = BTreeSet::new();
     if plan.is_scrub() {
         return Ok(holders);
     }
     let row_marks = Texts::literal(&row_marks(plan))?;
-    let same_times = match &places.store {
-        Some(store) if places.is_migrated()? => plan.traces.logs_of_the_same_times(store)?,
+    let worth_reading = match &places.store {
+        Some(store) if places.is_migrated()? => plan.traces.logs_worth_reading(store)?,
         _ => None,
     };
     for (sessions, mut logs) in places.staying(steps)? {
@@ -126,8 +133,11 @@ fn forks(plan: &Erasure, places: &StoreAndSource, steps: &Steps) -> Result<BTree
                 },
             )?;
         }
-        logs.retain(|log| same_times.as_ref().is_none_or(|names| names.contains(&log.name)));
-        for log in plan.traces.forks_among((sessions, logs))? {
+        logs.retain(|log| worth_reading.as_ref().is_none_or(|names| names.contains(&log.name)));
+        let Echoes { forks, quotations } = plan.traces.echoes_in((sessions, logs))?;
+        holders
+            .extend(quotations.iter().map(|it| Holder::Quotation(it.log.name.clone(), it.record)));
+        for log in forks {
             let mut owners = BTreeSet::from_iter(log.key.clone());
             if let Some(store) = &places.store {
                 owners.extend(sessions_that_keep(store, log)?);

@@ -12,6 +12,7 @@ mod copies;
 pub(super) mod expiry;
 mod file_search;
 mod in_store;
+mod quotations;
 mod sightings;
 mod steps;
 mod tombstones;
@@ -270,6 +271,7 @@ impl StoreAndSource {
     /// sake.
     fn traces(&self, choice: &Choice, steps: &Steps) -> Result<Traces> {
         let mut traces = Traces::default();
+        choice.keys.iter().for_each(|key| traces.names.add_key(key));
         let mut read = HashSet::<&LogName>::new();
         if let Some(store) = &self.store {
             let kept = steps.in_store.staying.iter().filter(|(_, log)| choice.covers(log));

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 
 use super::StoreAndSource;
+use super::quotations::{self, Mention, Names};
 use crate::derived::{self, Need};
 use crate::error::if_sound;
 use crate::policy::mask::Texts;
@@ -35,10 +36,21 @@ pub(super) struct Traces {
     pub samples: BTreeSet<Vec<u8>>,
     /// The names of the files that came with the messages.
     pub attachments: BTreeSet<String>,
+    pub names: Names,
+}
+
+/// What the logs that stay have of the purged conversations.
+#[derive(Default)]
+pub(super) struct Echoes<'l> {
+    /// The logs that have one of the messages.
+    pub forks: Vec<&'l Log>,
+    /// The tools' results, in other logs than those, that quote one.
+    pub quotations: Vec<Mention<'l>>,
 }
 
 impl Traces {
     pub fn add_log(&mut self, sessions: &dyn Sessions, log: &Log) -> Result<()> {
+        self.names.add_log(log);
         each_entry(sessions, log, |entry| self.add(entry))
     }
 
@@ -72,25 +84,32 @@ impl Traces {
         }
     }
 
-    /// Those of `logs` that have one of the messages.
-    pub fn forks_among<'l>(&self, (sessions, logs): LogsIn<'l>) -> Result<Vec<&'l Log>> {
+    pub fn echoes_in<'l>(&self, (sessions, logs): LogsIn<'l>) -> Result<Echoes<'l>> {
         if self.messages.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Echoes::default());
         }
         let is_known = |entry: Entry<'_>| {
             let known = self.messages.get(&*entry.id().unwrap_or_default()).zip(entry.message());
             known.is_some_and(|(known, said)| known.contains(&Digest::of(said.json().raw())))
         };
-        let forks = on_every_core(logs, |log| {
-            let mut is_fork = false;
-            each_entry(sessions, log, |entry| is_fork = is_fork || is_known(entry))?;
-            Ok(is_fork.then_some(log))
+        let finder = self.names.finder()?;
+        let found = on_every_core(logs, |log| {
+            let (mut is_fork, mut mentions, mut record) = (false, Vec::new(), 0);
+            each_entry(sessions, log, |entry| {
+                record += 1;
+                is_fork = is_fork || is_known(entry);
+                mentions.extend(finder.mention_in(log, record, entry));
+            })?;
+            Ok(if is_fork { (Some(log), Vec::new()) } else { (None, mentions) })
         })?;
-        Ok(forks.into_iter().flatten().collect())
+        let forks = found.iter().filter_map(|(fork, _)| *fork).collect();
+        let mentions = found.into_iter().flat_map(|(_, mentions)| mentions).collect();
+        Ok(Echoes { forks, quotations: quotations::among(mentions, &self.samples)? })
     }
 
-    /// The only logs that can be forks, going by the times in the index. `None` if any log can be.
-    pub fn logs_of_the_same_times(&self, store: &Snapshot) -> Result<Option<HashSet<LogName>>> {
+    /// The only logs that can have echoes, going by the times and the words in the index. `None` if
+    /// any log can.
+    pub fn logs_worth_reading(&self, store: &Snapshot) -> Result<Option<HashSet<LogName>>> {
         if self.times_ms.contains(&None) {
             return Ok(None);
         }
@@ -102,7 +121,10 @@ impl Traces {
                 self.times_ms.range(Some(first_ms)..).next().is_some_and(|at| *at <= Some(last_ms))
             })
         });
-        let logs = BTreeSet::from_iter(passages.iter().map(|passage| passage.log));
+        let Some(naming) = if_sound(derived::candidates(store, &self.names.need()))? else {
+            return Ok(None);
+        };
+        let logs = BTreeSet::from_iter(passages.iter().chain(&naming).map(|passage| passage.log));
         let names = logs.into_iter().filter_map(|id| store.log_by_id(id).transpose());
         names.map(|log| Ok(log?.record.name)).collect::<Result<_>>().map(Some)
     }
