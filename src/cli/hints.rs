@@ -94,11 +94,7 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
              otherwise name a new directory",
             restore_from(dir)
         ),
-        Refusal::TakenOver { agent_id, folder } => &format!(
-            "to give them to OpenClaw, run `clawstore export DIR`, create {}, move the files in \
-             DIR/agents/{agent_id}/sessions there, and start OpenClaw",
-            folder.display()
-        ),
+        Refusal::TakenOver { agent_id, folder } => &giving_to_openclaw(agent_id, folder),
         Refusal::KeyInUse { key } => &format!(
             "if that chat was deleted and has begun again, `clawstore sessions undo {0}` joins the \
              two. To put the old conversation beside the new one or in its place, restore it alone, by \
@@ -221,4 +217,13 @@ fn after_missing(missing: &Missing) -> &'static str {
         }
         _ => "",
     }
+}
+
+/// The way from a store that owns an agent's sessions to an OpenClaw that has none in `folder`.
+pub fn giving_to_openclaw(agent_id: &str, folder: &Path) -> String {
+    format!(
+        "to give them to OpenClaw, run `clawstore export DIR`, create {}, move the files in \
+         DIR/agents/{agent_id}/sessions there, and start OpenClaw",
+        folder.display()
+    )
 }

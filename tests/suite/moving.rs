@@ -78,6 +78,25 @@ fn a_backup_needs_no_default_agent() {
 }
 
 #[test]
+fn a_backup_of_a_store_that_took_over_says_that_openclaw_lacks_its_sessions() {
+    let old = old_machine();
+    old.take_over();
+    old.ok(&["backup", "b"]);
+    let backup = old.path("b");
+    let restore = ["sessions", "restore", "--all", "--from", backup.to_str().unwrap()];
+    let beside_openclaw = Sandbox::new();
+    beside_openclaw.session("explicit:fresh", "s9", 0, &["new machine"]);
+    for (new, owned) in [(Sandbox::new(), &["main", "work"][..]), (beside_openclaw, &["work"])] {
+        let said = new.ok(&restore).stdout;
+        for (agent, file) in [("main", "s0.jsonl"), ("work", "w0.jsonl")] {
+            let has_it = new.path(&format!(".openclaw/agents/{agent}/sessions/{file}")).exists();
+            let is_said = said.contains(&format!("OpenClaw does not have agent {agent}'s"));
+            assert_eq!([is_said, !has_it], [owned.contains(&agent); 2], "{agent}: {said}");
+        }
+    }
+}
+
+#[test]
 fn a_restore_on_a_new_machine_brings_everything_and_can_be_repeated() {
     let old = old_machine();
     let backup = old.path("b");

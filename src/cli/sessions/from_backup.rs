@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::cli::context::Context;
 use crate::cli::failure::Outcome;
 use crate::cli::format::count;
+use crate::cli::hints;
 use crate::cli::output::{self, Output, safe};
 
 /// The backup's agents of which this install knows nothing, each where OpenClaw would keep it.
@@ -50,6 +51,17 @@ pub fn print(out: &mut Output, agent_id: &str, taken: &Taken) -> Outcome {
         return Ok(());
     }
     out.safe_line(format_args!("Took from the backup of agent {agent_id}: {}.", parts.join(", ")))
+}
+
+/// Says that a new store owns the sessions, since whoever runs OpenClaw would expect it to have them.
+pub fn print_new_owner(out: &mut Output, target: &Target) -> Outcome {
+    let Some(location) = target.location() else { return Ok(()) };
+    let id = target.agent_id();
+    out.safe_line(format_args!(
+        "OpenClaw does not have agent {id}'s sessions, because the backup is of a store that had taken \
+         them over. If a bot of your own uses them, you are done. Otherwise, {}.",
+        hints::giving_to_openclaw(id, &location.folder())
+    ))
 }
 
 pub fn to_json(agent_id: &str, taken: &Taken) -> Value {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::slice;
 
 use clawstore::ops::removal::{self, Place, Restore, Restored};
-use clawstore::ops::{Intent, Selection, Target, admin};
+use clawstore::ops::{Intent, Owner, Selection, Target, admin};
 use clawstore::session::key;
 use serde_json::{Value, json};
 
@@ -77,9 +77,10 @@ fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     }
     let stopped = args.writing.restart.stop(requests.iter().map(|(target, _)| target))?;
     let mut restored = Vec::new();
-    let mut from_backup = Vec::new();
+    let (mut from_backup, mut new_stores) = (Vec::new(), Vec::new());
     for (target, request) in &requests {
         if let Some(backup) = &args.from {
+            new_stores.extend(target.store()?.is_none().then_some(target));
             let taken = admin::take_from_backup(target, backup)?;
             from_backup.push((target.agent_id(), taken));
             if !context.json {
@@ -120,6 +121,11 @@ fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
         })?;
     } else {
         print(&mut context.out, &restored, stopped.is_some())?;
+        for target in new_stores {
+            if target.store()?.is_some() && target.owner()? == Owner::Store {
+                from_backup::print_new_owner(&mut context.out, target)?;
+            }
+        }
     }
     if is_refused { Err(Failure::Answered) } else { Ok(()) }
 }
