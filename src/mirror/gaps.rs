@@ -46,6 +46,13 @@ pub(super) fn note(txn: &mut Transaction<'_>, snapshot: &Snapshot, gaps: &[Gap])
     SALVAGED_AT_MS.put(txn, &[], &clock::now_ms()).map(|()| lacked)
 }
 
+/// How many events of these gaps, which have been noted, the store lacks at least.
+pub(super) fn lacked(snapshot: &Snapshot, gaps: &[Gap]) -> Result<u64> {
+    gaps.iter().try_fold(0_u64, |sum, gap| {
+        Ok(sum.saturating_add(GAPS.get(snapshot, &Digest::of(&gap.session_id).0)?.unwrap_or(0)))
+    })
+}
+
 /// `log` was a chat's transcript in a backup, and has lines that the store lacked. It becomes a
 /// filler if it is known to have a gap, or a damaged database has been read since it was written.
 pub(crate) fn offer_filler(txn: &mut Transaction<'_>, log: &Log) -> Result<()> {

@@ -38,9 +38,11 @@ pub(super) fn lost_keys(
         |key: &str| !KeyClass::of(&Session::new(key, Default::default())).synthetic;
     for row in snapshot.row_states() {
         let (key, row) = row?;
-        if let Some(transcript) = row.transcript.as_ref().filter(|_| mirrors(&row, source)) {
-            conversations += usize::from(is_conversation(&key));
-            suspects.extend((!current.contains(transcript)).then_some(key));
+        // A row without a transcript counts too: damage may have taken all of its events.
+        if mirrors(&row, source) {
+            conversations += usize::from(row.transcript.is_some() && is_conversation(&key));
+            let is_there = row.transcript.as_ref().is_some_and(|name| current.contains(name));
+            suspects.extend((!is_there).then_some(key));
         }
     }
 
@@ -69,7 +71,8 @@ pub(super) fn lost_keys(
         if is_accounted_for || shows_a_deliberate_end(&left, snapshot)? {
             continue;
         }
-        without_archive += usize::from(left.is_empty() && is_conversation(&key));
+        let had_transcript = ours.transcript.is_some();
+        without_archive += usize::from(had_transcript && left.is_empty() && is_conversation(&key));
         vanished.push(key);
     }
     let identities = relation.database.zip(source.database_identity());

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use super::{Mirror, Mode, Pass, Relation, Tally};
+use super::{Mirror, Mode, Pass, Relation, Tally, gaps};
 use crate::Result;
 use crate::error::Error;
 use crate::openclaw::{Location, Source, identity_of_database};
@@ -44,6 +44,15 @@ impl Mirror {
             pass.copy_everything()?;
             pass.finish(None)?;
             store.transact(|txn| RESCUED.put(txn, &note_key(&path), &()))?;
+
+            let gaps = source.damage().map_or(&[][..], |damage| &damage.gaps);
+            if let count @ 1.. = gaps::lacked(&store.snapshot()?, gaps)? {
+                let message = format!(
+                    "at least {count} event(s) in this file are too damaged to read; if you have a \
+                     backup, `clawstore sessions restore --all --from DIR` brings them back"
+                );
+                self.findings.add(Severity::Warning, gaps::GAP_CODE, &path, message);
+            }
         }
         Ok(())
     }

@@ -461,6 +461,28 @@ fn the_sessions_of_a_database_that_openclaw_set_aside_are_rescued() {
 }
 
 #[test]
+fn a_chat_of_which_a_set_aside_database_has_only_the_row_is_lost_and_not_deleted() {
+    let mut made = Generated::new(6);
+    made.database.put_row("agent:main:tiny", "s9", r#"{"sessionId":"s9","updatedAt":5}"#);
+    made.add(1, message(60, &"padding ".repeat(400)), false);
+    let first = made.events.len();
+    transcript("s9", &["all on one page"]).lines().for_each(|line| made.add(9, line.into(), false));
+    made.database.run("PRAGMA wal_checkpoint(TRUNCATE)");
+    made.sandbox.ok(&["backup", "backup"]);
+    let (path, mut file) = (made.database.path.clone(), fs::read(&made.database.path).unwrap());
+    made.pages_of_events()[first..].iter().for_each(|pages| zero(&mut file, pages[0]));
+    let sandbox = made.leave(&file, b"");
+    fs::rename(&path, format!("{}.corrupt-1700000000000", path.display())).unwrap();
+    let fresh = AgentDatabaseWriter::create(&sandbox.path(".openclaw"), "main", 23);
+
+    let fixed = sandbox.run(&["doctor", "--fix"]).exits(3);
+    assert!(fixed.stdout.contains("lost 6 session(s)"), "{fixed:?}");
+    assert!(fixed.stdout.contains("too damaged to read"), "{fixed:?}");
+    sandbox.ok_importing(&fresh, FROM_BACKUP);
+    assert!(shown(&sandbox, "tiny").stdout.contains("all on one page"));
+}
+
+#[test]
 fn files_that_were_kept_after_an_import_revive_no_deleted_session() {
     let made = Generated::new(7);
     let lines = transcript("old", &["deleted since"]);

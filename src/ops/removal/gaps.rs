@@ -43,6 +43,10 @@ pub(super) fn fill(target: &Target, now_ms: i64) -> Result<Vec<(String, Place)>>
             Ok(Some(current.replace_with(&branch, session, now_ms)?.joining(fillers)))
         })?;
         places.extend(keys.iter().map(|&key| (key.to_owned(), venue.place())));
+        // That was said of the transcripts that have just been replaced.
+        if let Some(location) = target.location() {
+            target.findings.retract("parent_missing", &location.database_path());
+        }
     }
     if !used.is_empty() {
         store.transact(|txn| {
