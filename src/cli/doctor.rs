@@ -31,8 +31,8 @@ pub struct Args {
     /// With --fix: make the store the owner, because OpenClaw is retired. Changes then stay here
     #[arg(long, requires = "fix")]
     take_over: bool,
-    /// With --fix: undo a take-over of a SQLite install. OpenClaw's import gets what was written
-    /// here
+    /// With --fix: undo a take-over, and give OpenClaw the sessions. Not for legacy files that
+    /// are still there
     #[arg(long, requires = "fix", conflicts_with = "take_over")]
     hand_back: bool,
     #[command(flatten)]

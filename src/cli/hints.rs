@@ -94,7 +94,7 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
              otherwise name a new directory",
             restore_from(dir)
         ),
-        Refusal::TakenOver { agent_id, folder } => &giving_to_openclaw(agent_id, folder),
+        Refusal::TakenOver { agent_id } => &giving_to_openclaw(agent_id),
         Refusal::KeyInUse { key } => &format!(
             "if that chat was deleted and has begun again, `clawstore sessions undo {0}` joins the \
              two. To put the old conversation beside the new one or in its place, restore it alone, by \
@@ -152,7 +152,8 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
             "leave out --store, and name the install in OPENCLAW_STATE_DIR"
         }
         Refusal::NoDatabase { .. } => {
-            "run `clawstore export DIR`, and give OpenClaw the files that it writes"
+            "run `clawstore export DIR`, move that agent's `sessions` and `clawstore` folders aside, and \
+             put the exported `sessions` folder in their place"
         }
         Refusal::NoGateway => "name one with --port or --url",
         Refusal::NoSecretForUrl => "add --token or --password",
@@ -219,11 +220,10 @@ fn after_missing(missing: &Missing) -> &'static str {
     }
 }
 
-/// The way from a store that owns an agent's sessions to an OpenClaw that has none in `folder`.
-pub fn giving_to_openclaw(agent_id: &str, folder: &Path) -> String {
+/// The way from a store that owns an agent's sessions to an OpenClaw that has none.
+pub fn giving_to_openclaw(agent_id: &str) -> String {
     format!(
-        "to give them to OpenClaw, run `clawstore export DIR`, create {}, move the files in \
-         DIR/agents/{agent_id}/sessions there, and start OpenClaw",
-        folder.display()
+        "to give them to OpenClaw, run `clawstore doctor --fix --hand-back --agent {agent_id}` while \
+         its Gateway is stopped"
     )
 }

@@ -93,7 +93,7 @@ pub enum Refusal {
     #[error(
         "nothing was restored: the sessions of agent {agent_id} are safe in the store, which now owns them"
     )]
-    TakenOver { agent_id: String, folder: PathBuf },
+    TakenOver { agent_id: String },
 
     #[error("{key} is in use")]
     KeyInUse { key: String },

@@ -152,14 +152,18 @@ impl Mirror {
     /// OpenClaw. This applies only if the install has neither a source nor a migrated store left.
     pub fn expect_source_of(&self, store: &Store, backup: &Relation) -> Result<()> {
         let store = &store.lock_maintenance()?;
-        let mut relation = Relation::of(&store.snapshot()?)?;
-        if relation.role.is_migrated() || !backup.role.follows() || self.location.has_rows_file()? {
+        let is_migrated = Relation::of(&store.snapshot()?)?.role.is_migrated();
+        if is_migrated || !backup.role.follows() || self.location.has_rows_file()? {
             return Ok(());
         }
-        // As if OpenClaw had been using that source, and had then lost it.
-        relation = relation.after(RoleEvent::Migrated).after(RoleEvent::OpenClawWrote);
-        relation.format = backup.format;
-        relation.place = Some(self.place());
+        self.expect_source(store, backup.format)
+    }
+
+    /// Leaves `store` as if OpenClaw had been using a source in `format`, and had then lost it.
+    pub fn expect_source(&self, store: &Store, format: Option<SourceFormat>) -> Result<()> {
+        let relation = Relation::of(&store.snapshot()?)?;
+        let mut relation = relation.after(RoleEvent::Migrated).after(RoleEvent::OpenClawWrote);
+        (relation.format, relation.place) = (format, Some(self.place()));
         store.transact(|txn| relation.save(txn))
     }
 

@@ -240,7 +240,7 @@ impl Pass<'_> {
         }
         if ours.is_written_here() && ours.origin != Some(RowOrigin::REMADE) {
             let message = format!(
-                "{} was changed in the store only, so OpenClaw's version of it is listed; the transcripts of both versions are kept",
+                "the store had its own version of {}, and the chat goes on with OpenClaw's; the transcripts of both versions are kept",
                 theirs.key
             );
             self.findings().add(Severity::Warning, "row_conflict", self.source.path(), message);

@@ -9,6 +9,7 @@ use crate::agent_database::AgentDatabaseWriter;
 use crate::sandbox::{STORE, Sandbox, holders, message, transcript};
 
 const AGENT: &str = ".openclaw/agents/main/agent";
+const HAND_BACK: &[&str] = &["doctor", "--fix", "--hand-back", "--json"];
 const RESTORE_ALL: &[&str] = &["sessions", "restore", "--all"];
 
 fn key(rest: &str) -> String {
@@ -257,17 +258,43 @@ fn a_restore_says_how_openclaw_gets_back_files_that_were_all_removed() {
     let sandbox = Sandbox::new();
     sandbox.session("main", "s", 0, &["hello"]);
     sandbox.migrate();
-    let folder = sandbox.file("");
-    fs::remove_dir_all(&folder).unwrap();
+    fs::remove_dir_all(sandbox.file("")).unwrap();
     assert_printed!(sandbox.run(RESTORE_ALL).exits(1).stderr, @r"
     error: nothing was restored: the sessions of agent main are safe in the store, which now owns them
-    hint: to give them to OpenClaw, run `clawstore export DIR`, create ~/.openclaw/agents/main/sessions, move the files in DIR/agents/main/sessions there, and start OpenClaw
+    hint: to give them to OpenClaw, run `clawstore doctor --fix --hand-back --agent main` while its Gateway is stopped
     ");
-    sandbox.ok(&["export", "out"]);
-    fs::rename(sandbox.path("out/agents/main/sessions"), folder).unwrap();
+    assert_eq!(sandbox.ok(HAND_BACK).warnings(), [""; 0]);
     assert!(fs::read_to_string(sandbox.file("s.jsonl")).unwrap().contains("hello"));
     sandbox.session("chat:new", "n", 0, &["OpenClaw goes on"]);
     assert_eq!(sandbox.ok(&["status", "--json"]).each("stores", "owner"), ["openclaw"]);
+}
+
+#[test]
+fn a_bots_sessions_are_handed_to_an_openclaw_that_never_had_any() {
+    let sandbox = Sandbox::new();
+    let say = crate::ingest::event("message", json!({"sessionKey": "chat:1", "text": "said here"}));
+    sandbox.ingest(&[say]);
+    assert_eq!(sandbox.ok(HAND_BACK).warnings(), [""; 0]);
+    assert_eq!(sandbox.ok(&["status", "--json"]).each("stores", "owner"), ["openclaw"]);
+    fs::remove_dir_all(sandbox.path(crate::sandbox::STORE)).unwrap();
+    assert!(sandbox.ok(&["sessions", "show", "chat:1"]).stdout.contains("said here"));
+}
+
+#[test]
+fn a_store_that_took_over_hands_all_back_if_the_database_has_gone_since() {
+    let (sandbox, database) = install();
+    sandbox.take_over();
+    drop(database);
+    fs::remove_dir_all(sandbox.path(AGENT)).unwrap();
+    let staged = std::cell::Cell::new(false);
+    let run = sandbox.run_importing(HAND_BACK, |_| {
+        staged.set(true);
+        Some(1)
+    });
+    assert!(staged.get(), "{run:?}");
+    // The import has failed, so the alarm advises the restore that finishes the work.
+    let listing = sandbox.run(&["sessions"]).exits(3);
+    assert!(listing.stderr.contains("has lost 4 session(s)"), "{listing:?}");
 }
 
 #[test]
@@ -288,11 +315,10 @@ fn handing_back_gives_openclaw_what_was_written_since_the_take_over() {
     let say =
         |rest| crate::ingest::event("message", json!({"sessionKey": rest, "text": "said here"}));
     sandbox.ingest(&[say("chat:1"), say("chat:new")]);
-    let hand_back = ["doctor", "--fix", "--hand-back", "--json"];
-    sandbox.run_importing(&hand_back, |_| Some(1)).exits(1);
+    sandbox.run_importing(HAND_BACK, |_| Some(1)).exits(1);
     sandbox.ingest(&[say("chat:2")]);
 
-    let done = sandbox.ok_importing(&database, &hand_back);
+    let done = sandbox.ok_importing(&database, HAND_BACK);
     assert_eq!((done.warnings(), &done.json()["stores"][0]["follows"]), (vec![], &json!(true)));
     for rest in ["chat:1", "chat:2", "chat:new"] {
         assert!(in_openclaw(&database, rest).1.contains("said here"), "{rest}");
@@ -310,7 +336,7 @@ fn a_chat_that_was_kept_out_of_memory_stays_out_when_it_is_handed_back() {
         "message",
         json!({"sessionKey": "chat:1", "text": "plum"}),
     )]);
-    let done = sandbox.ok_importing(&database, &["doctor", "--fix", "--hand-back", "--json"]);
+    let done = sandbox.ok_importing(&database, HAND_BACK);
     assert_eq!(done.warnings(), ["forget_again"]);
     let request =
         json!({"caller": {"sessionKey": "agent:main:chat:1"}, "input": {"query": "plum"}});

@@ -88,8 +88,9 @@ impl Report<'_> {
             ))?;
         }
         let chose_nothing = cleanup.removed.is_empty() && cleanup.kept.is_empty();
-        if self.options.enforce && self.options.selectors.is_set() && chose_nothing {
+        if self.options.enforce && chose_nothing {
             match cleanup.spared {
+                _ if !self.options.selectors.is_set() => out.line("Nothing was due to be removed.")?,
                 0 => out.line("Nothing was removed, because no session meets these options.")?,
                 spared => out.line(format_args!(
                     "Nothing was removed. Cleanup passed over {}, and no other meets these options. `clawstore sessions explain KEY` tells what protects a session, such as a recent restore.",

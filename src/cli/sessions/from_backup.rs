@@ -55,12 +55,11 @@ pub fn print(out: &mut Output, agent_id: &str, taken: &Taken) -> Outcome {
 
 /// Says that a new store owns the sessions, since whoever runs OpenClaw would expect it to have them.
 pub fn print_new_owner(out: &mut Output, target: &Target) -> Outcome {
-    let Some(location) = target.location() else { return Ok(()) };
     let id = target.agent_id();
     out.safe_line(format_args!(
         "OpenClaw does not have agent {id}'s sessions, because the backup is of a store that had taken \
          them over. If a bot of your own uses them, you are done. Otherwise, {}.",
-        hints::giving_to_openclaw(id, &location.folder())
+        hints::giving_to_openclaw(id)
     ))
 }
 

@@ -80,7 +80,8 @@ fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     let (mut from_backup, mut new_stores) = (Vec::new(), Vec::new());
     for (target, request) in &requests {
         if let Some(backup) = &args.from {
-            new_stores.extend(target.store()?.is_none().then_some(target));
+            let is_new = target.location().is_some() && target.store()?.is_none();
+            new_stores.extend(is_new.then_some(target));
             let taken = admin::take_from_backup(target, backup)?;
             from_backup.push((target.agent_id(), taken));
             if !context.json {

@@ -7,7 +7,7 @@ use super::{ByteCounts, Progress, failing};
 use crate::mirror::{Mirror, Relation, Tally, retrying};
 use crate::openclaw::Source;
 use crate::ops::removal::venue::{self, Presence};
-use crate::ops::{Owner, Scope, Target, losses};
+use crate::ops::{Owner, Scope, Target, losses, removal};
 use crate::session::{Detail, Digest, Findings, Log, LogKind, Sessions, Severity, SourceFormat};
 use crate::{Error, Result};
 
@@ -78,9 +78,14 @@ pub fn take_over(target: &Target, progress: &dyn Fn(Progress)) -> Result<Diagnos
     migrate(target, true, progress)
 }
 
-/// Undoes a [`take_over`] of a SQLite install. OpenClaw's import is given each session that was
-/// written here, and the store follows OpenClaw again. Returns the keys of those sessions.
+/// Undoes a [`take_over`], so that the store follows OpenClaw again. A SQLite install is given each
+/// session that was written here, and an install with no data of its own is given them all. Returns
+/// the keys of those sessions.
 pub fn hand_back(target: &Target, now_ms: i64) -> Result<BTreeSet<String>> {
+    venue::refuse_if_running(target)?;
+    if let Some(keys) = removal::hand_over(target, now_ms)? {
+        return Ok(keys);
+    }
     let keys = retrying(|| venue::hand_back(target, now_ms))?;
     if let Some(location) = target.location().filter(|_| !keys.is_empty()) {
         // These sessions now differ from OpenClaw's only by their new ids, so withdraw the

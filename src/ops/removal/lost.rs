@@ -1,10 +1,15 @@
 //! Gathers the sessions that OpenClaw has lost, from the store and from a backup.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::is_lost;
 use super::venue::{self, Arrival};
+use super::{Restore, is_lost};
+use crate::mirror::Mirror;
 use crate::ops::{Owner, Scope, Target, admin};
+use crate::session::SourceFormat;
+use crate::store::Store;
 use crate::{Refusal, Result};
 
 /// All that is lost. Of several sessions that had one key, the latest comes first.
@@ -29,14 +34,28 @@ pub(super) fn arrivals(target: &Target, backup: Option<&Path>) -> Result<Vec<Arr
 /// sessions. Such a store sees no loss, but whoever asks for a restore may have removed the files by
 /// accident.
 pub fn refuse_if_taken_over(target: &Target) -> Result<()> {
-    let Some(location) = target.location() else { return Ok(()) };
-    if location.has_rows_file()? || target.store()?.is_none() || target.owner()? != Owner::Store {
-        return Ok(());
-    }
     // A runtime's own store never had a source.
-    if venue::source_format(target)?.is_none() {
+    if owner_without_source(target)?.is_none() || venue::source_format(target)?.is_none() {
         return Ok(());
     }
-    let agent_id = target.agent_id().to_owned();
-    Err(Refusal::TakenOver { agent_id, folder: location.folder().to_owned() }.into())
+    Err(Refusal::TakenOver { agent_id: target.agent_id().to_owned() }.into())
+}
+
+/// Gives every session to an OpenClaw that has no data, as if it had lost them, and returns their
+/// keys. `None` if it has data, or the store is not the owner.
+pub(in crate::ops) fn hand_over(target: &Target, now_ms: i64) -> Result<Option<BTreeSet<String>>> {
+    let Some((mirror, store)) = owner_without_source(target)? else { return Ok(None) };
+    // Every release takes legacy files: those with a database import them when they start.
+    let format = venue::source_format(target)?.unwrap_or(SourceFormat::Legacy);
+    mirror.expect_source(&*store.lock_maintenance()?, Some(format))?;
+    let restored = super::restore(target, &Restore::All { from: None }, now_ms)?;
+    Ok(Some(restored.into_iter().filter_map(|one| one.key).collect()))
+}
+
+fn owner_without_source(target: &Target) -> Result<Option<(&Mirror, Arc<Store>)>> {
+    let Some((mirror, store)) = target.mirror.as_ref().zip(target.store()?) else {
+        return Ok(None);
+    };
+    let is_alone = !mirror.location.has_rows_file()? && target.owner()? == Owner::Store;
+    Ok(is_alone.then_some((mirror, store)))
 }

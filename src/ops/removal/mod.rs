@@ -23,6 +23,7 @@ pub(crate) use self::cap::keep_under_cap;
 use self::costs::Costs;
 pub(super) use self::erasure::sessions_with;
 pub use self::erasure::{Erasure, Holder, Obstacle, erase, plan_purge, plan_scrub, purge, scrub};
+pub(super) use self::lost::hand_over;
 pub use self::lost::refuse_if_taken_over;
 pub(super) use self::merge::release_joined;
 pub use self::plan::{plan_archive, plan_delete, plan_for, retention};

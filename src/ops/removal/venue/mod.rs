@@ -139,7 +139,6 @@ fn has_gateway_in_container(mirror: &Mirror) -> bool {
 /// Has OpenClaw import what was written in the store while that was the owner. See
 /// [`hand_back`](crate::ops::admin::hand_back).
 pub(in crate::ops) fn hand_back(target: &Target, now_ms: i64) -> Result<BTreeSet<String>> {
-    refuse_if_running(target)?;
     match (target.owner()?, &target.mirror, source_format(target)?) {
         (Owner::Store, Some(mirror), Some(SourceFormat::Sqlite { .. })) => {
             import::ThroughImport { target, mirror }.hand_back(now_ms)
