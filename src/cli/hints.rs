@@ -211,7 +211,7 @@ fn after_missing(missing: &Missing) -> &'static str {
             "`clawstore sessions --trash` lists what is there"
         }
         Missing::Anywhere { .. } => {
-            "if you have purged it before, nothing is left of it here; otherwise check the name, which must match exactly"
+            "if you have purged it before, that is why; otherwise check the name, which must match exactly"
         }
         Missing::Store { .. } => {
             "check the path, and that its disk is mounted; `clawstore status` shows where the sessions are"

@@ -42,7 +42,9 @@ pub enum Refusal {
     #[error("{} is not inside an OpenClaw install, so OpenClaw cannot be asked to change it", database.display())]
     NoInstall { database: PathBuf },
 
-    #[error("OpenClaw has no database for agent {agent_id}")]
+    #[error(
+        "agent {agent_id}'s sessions can be handed back only to a SQLite install, or to one with no sessions"
+    )]
     NoDatabase { agent_id: String },
 
     #[error("this install has no Gateway configured")]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::dropped::{DROPPED, INTENDED, mirrors, trash};
 use super::{Mirror, Pass, Relation, Role, RoleEvent, SeenLog};
-use crate::openclaw::{Location, Source};
+use crate::openclaw::{Location, Program, Source};
 use crate::policy::KeyClass;
 use crate::session::{
     Detail, Digest, Log, LogKind, LogName, Session, Sessions, Severity, SourceFormat, clock,
@@ -148,22 +148,26 @@ impl Mirror {
         }
     }
 
-    /// Makes `store` follow a source of the kind that `backup` followed, so that a restore goes to
-    /// OpenClaw. This applies only if the install has neither a source nor a migrated store left.
-    pub fn expect_source_of(&self, store: &Store, backup: &Relation) -> Result<()> {
+    /// Leaves `store` as if OpenClaw had been using a source and had then lost it, so that a restore
+    /// goes to OpenClaw. That source is of the kind that OpenClaw's `program` reads, since it would
+    /// not start beside the other. If it cannot be asked, the source is of the `earlier` kind.
+    pub fn expect_source(
+        &self,
+        store: &Store,
+        program: Option<&Path>,
+        earlier: Option<SourceFormat>,
+    ) -> Result<()> {
+        let ask = |install| Program::find(program, install)?.release();
+        let format = match self.install.as_deref().and_then(|install| ask(install).ok()) {
+            // The schema is known once the import has made the database.
+            Some(release) if release.has_database() => SourceFormat::Sqlite { schema: 0 },
+            Some(_) => SourceFormat::Legacy,
+            None => earlier.unwrap_or(SourceFormat::Legacy),
+        };
         let store = &store.lock_maintenance()?;
-        let is_migrated = Relation::of(&store.snapshot()?)?.role.is_migrated();
-        if is_migrated || !backup.role.follows() || self.location.has_rows_file()? {
-            return Ok(());
-        }
-        self.expect_source(store, backup.format)
-    }
-
-    /// Leaves `store` as if OpenClaw had been using a source in `format`, and had then lost it.
-    pub fn expect_source(&self, store: &Store, format: Option<SourceFormat>) -> Result<()> {
         let relation = Relation::of(&store.snapshot()?)?;
         let mut relation = relation.after(RoleEvent::Migrated).after(RoleEvent::OpenClawWrote);
-        (relation.format, relation.place) = (format, Some(self.place()));
+        (relation.format, relation.place) = (Some(format), Some(self.place()));
         store.transact(|txn| relation.save(txn))
     }
 

@@ -20,6 +20,7 @@ mod outside;
 mod plugin;
 mod prices;
 mod program;
+mod release;
 mod running;
 mod salvage;
 mod secret;

@@ -14,8 +14,6 @@ const ID: &str = "clawstore";
 const PLUGIN_DIR: [&str; 2] = ["clawstore", "plugin"];
 const LOAD_PATHS: &str = "plugins.load.paths";
 const ENABLED: &str = "plugins.entries.clawstore.enabled";
-/// The first release whose plug-in API has what ours needs.
-const FIRST_RELEASE: [u32; 3] = [2026, 9, 6];
 /// The start of a draft's key, after `agent:<id>:`. OpenClaw does not list sessions with such keys.
 const DRAFT_PREFIX: &str = "internal-session-effects:clawstore-";
 
@@ -49,10 +47,7 @@ pub(crate) struct PluginInstaller<'a> {
 impl PluginInstaller<'_> {
     /// Whether this release of OpenClaw can run the plug-in.
     pub fn is_supported(&self) -> Result<bool> {
-        let said = self.program.run("--version", &[])?;
-        let unknown =
-            || Error::ProgramFailed { command: "--version", detail: "it named no release".into() };
-        can_load_it(&said).ok_or_else(unknown)
+        Ok(self.program.release()?.can_load_plugin())
     }
 
     /// Installs the plug-in, which is to run `binary`. Returns false if nothing had to change.
@@ -206,30 +201,4 @@ fn write_files(dir: &Path, files: &[(&str, String)]) -> Result<()> {
         file.persist(&path).map_err(|failure| failure.error).at("write", &path)?;
     }
     Ok(())
-}
-
-/// Whether the release that `said` names, as in `OpenClaw 2026.9.6 (eb377ac)`, can load the plug-in.
-pub(super) fn can_load_it(said: &str) -> Option<bool> {
-    said.split_whitespace().find_map(|word| {
-        let mut numbers =
-            word.trim_start_matches('v').split(['.', '-']).map(|part| part.parse().ok());
-        Some([numbers.next()??, numbers.next()??, numbers.next()??] >= FIRST_RELEASE)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn releases_are_compared_as_numbers() {
-        for (said, is_supported) in [
-            ("OpenClaw 2026.9.6 (eb377ac)", true),
-            ("OpenClaw 2026.10.1-beta.2", true),
-            ("2026.9.4", false),
-        ] {
-            assert_eq!(can_load_it(said), Some(is_supported), "{said}");
-        }
-        assert_eq!(can_load_it("command not found"), None);
-    }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use super::Install;
+use super::release::Release;
 use crate::error::IoContext;
 use crate::{Error, Refusal, Result, platform};
 
@@ -38,6 +39,12 @@ impl<'a> Program<'a> {
     pub fn run(&self, words: &'static str, args: &[&str]) -> Result<String> {
         let output = self.output(words, args)?;
         succeeded(words, &output).map(|()| String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    pub fn release(&self) -> Result<Release> {
+        let unknown =
+            || Error::ProgramFailed { command: "--version", detail: "it named no release".into() };
+        Release::named_in(&self.run("--version", &[])?).ok_or_else(unknown)
     }
 
     /// Asks the Gateway's service to stop. Its process can outlive this call by a moment.

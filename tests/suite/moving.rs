@@ -134,6 +134,25 @@ fn a_restore_on_a_new_machine_brings_everything_and_can_be_repeated() {
 
 #[cfg(unix)]
 #[test]
+fn a_backup_of_legacy_files_goes_into_the_database_of_a_newer_release() {
+    let (old, new) = (old_machine(), Sandbox::new());
+    let backup = old.path("b");
+    let restore =
+        ["sessions", "restore", "--all", "--agent", "main", "--from", backup.to_str().unwrap()];
+    let import = |index: &std::path::Path| {
+        let state = new.path(".openclaw");
+        let database = crate::agent_database::AgentDatabaseWriter::create(&state, "main", 23);
+        crate::stand_in_import::import(&database, index);
+        Some(0)
+    };
+    let said = new.run_importing(&restore, import).exits(0).stdout;
+    assert!(said.contains("OpenClaw's database has the restored"), "{said}");
+    assert!(!new.file("sessions.json").exists(), "that would keep the Gateway from starting");
+    assert!(new.ok(&["sessions", "show", "main"]).stdout.contains("current"));
+}
+
+#[cfg(unix)]
+#[test]
 fn a_second_agent_without_a_database_is_staged_where_openclaw_gives_it_its_own() {
     use crate::agent_database::AgentDatabaseWriter;
 

@@ -13,6 +13,7 @@ use crate::sandbox::{Run, Sandbox};
 
 const SCRIPT: &str = r#"#!/bin/sh
 PATH=/usr/bin:/bin
+[ "$1" = --version ] && exec echo OpenClaw 2026.9.6
 for index; do :; done
 printf %s "$index" > "$HOME/asking" && mv "$HOME/asking" "$HOME/asked"
 until [ -e "$HOME/answer" ]; do sleep 0.01; done

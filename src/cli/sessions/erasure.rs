@@ -91,10 +91,12 @@ impl Part {
                     "it is part of a key, an id or the chat's address, so only erasing the whole session removes it: {purge}"
                 )
             }
-            Holder::Quotation(log, record) => format!(
-                "the agent looked this chat up from that other conversation, which now quotes it. Read the \
+            Holder::Quotation { key, log, record } => format!(
+                "the agent looked this chat up from {}, which now quotes it. Read the \
                  quotation, and the agent's answer after it, with `clawstore sessions show {selector} \
-                 --tools --at {record} -- {}`. Then give what should go to `clawstore sessions scrub {selector}`",
+                 --tools --at {record} -- {}`. Then give what should go to `clawstore sessions scrub {selector}`, \
+                 which masks it in every version of that chat",
+                key.as_deref().unwrap_or("another one"),
                 for_a_shell(log.as_str())
             ),
             Holder::DamagedLog(_) => {
@@ -111,7 +113,7 @@ impl Part {
 fn kind_of(holder: &Holder) -> &'static str {
     match holder {
         Holder::Session(_) => "session",
-        Holder::Log(_) | Holder::Quotation(..) => "transcript",
+        Holder::Log(_) | Holder::Quotation { .. } => "transcript",
         _ => "file",
     }
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::Client;
 use crate::openclaw::draft_key;
+use crate::openclaw::release::Release;
 use crate::session::Row;
 use crate::{Error, Refusal, Result};
 
@@ -50,7 +51,7 @@ impl Client {
             Err(Error::Rejected { .. }) => "does not have clawstore's plug-in".to_owned(),
             Err(other) => return Err(other),
         };
-        let is_too_old = crate::openclaw::plugin::can_load_it(&self.version) == Some(false);
+        let is_too_old = Release::named_in(&self.version).is_some_and(|it| !it.can_load_plugin());
         Err(Refusal::NoPlugin { url: self.url().to_owned(), problem, is_too_old }.into())
     }
 

@@ -8,7 +8,6 @@ use super::venue::{self, Arrival};
 use super::{Restore, is_lost};
 use crate::mirror::Mirror;
 use crate::ops::{Owner, Scope, Target, admin};
-use crate::session::SourceFormat;
 use crate::store::Store;
 use crate::{Refusal, Result};
 
@@ -45,9 +44,7 @@ pub fn refuse_if_taken_over(target: &Target) -> Result<()> {
 /// keys. `None` if it has data, or the store is not the owner.
 pub(in crate::ops) fn hand_over(target: &Target, now_ms: i64) -> Result<Option<BTreeSet<String>>> {
     let Some((mirror, store)) = owner_without_source(target)? else { return Ok(None) };
-    // Every release takes legacy files: those with a database import them when they start.
-    let format = venue::source_format(target)?.unwrap_or(SourceFormat::Legacy);
-    mirror.expect_source(&*store.lock_maintenance()?, Some(format))?;
+    mirror.expect_source(&store, target.reach.program.as_deref(), venue::source_format(target)?)?;
     let restored = super::restore(target, &Restore::All { from: None }, now_ms)?;
     Ok(Some(restored.into_iter().filter_map(|one| one.key).collect()))
 }

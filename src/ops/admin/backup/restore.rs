@@ -50,8 +50,14 @@ pub fn take_from_backup(target: &Target, dir: &Path) -> Result<Taken> {
     let Some(backup) = open_backup(target, dir)? else { return Ok(Taken::default()) };
     let snapshot = backup.snapshot()?;
     let store = target.create_store()?;
-    if let Some(mirror) = &target.mirror {
-        mirror.expect_source_of(&store, &Relation::of(&snapshot)?)?;
+    // An install with neither a source nor a migrated store takes on the backup's role.
+    let theirs = Relation::of(&snapshot)?;
+    if let Some(mirror) = &target.mirror
+        && theirs.role.follows()
+        && !Relation::of(&store.snapshot()?)?.role.is_migrated()
+        && !mirror.location.has_rows_file()?
+    {
+        mirror.expect_source(&store, target.reach.program.as_deref(), theirs.format)?;
     }
     // Migrate first, or no command would read what the store is about to get.
     if retrying(|| view::caught_up(target, Coverage::Everything))?.is_none() {

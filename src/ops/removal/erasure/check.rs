@@ -39,9 +39,15 @@ pub enum Holder {
     Session(String),
     /// An earlier generation, or a log that no session has.
     Log(LogName),
-    /// A tool's result in another conversation, from which the agent had looked the chat up. The
-    /// number is that of its record, counted from 1.
-    Quotation(LogName, usize),
+    /// A tool's result in another conversation, from which the agent had looked the chat up.
+    Quotation {
+        /// That conversation's chat, if it is known.
+        key: Option<String>,
+        /// The latest of its generations that has the result.
+        log: LogName,
+        /// The result's number in the log, counted from 1.
+        record: usize,
+    },
     /// A log that is damaged, and so could not be masked.
     DamagedLog(LogName),
 }
@@ -75,7 +81,9 @@ impl fmt::Display for Holder {
         match self {
             Self::Database(path, _) | Self::File(path) | Self::Store(path) => path.display().fmt(f),
             Self::Session(key) => key.fmt(f),
-            Self::Log(name) | Self::Quotation(name, _) | Self::DamagedLog(name) => name.fmt(f),
+            Self::Log(name) | Self::Quotation { log: name, .. } | Self::DamagedLog(name) => {
+                name.fmt(f)
+            }
         }
     }
 }
@@ -135,8 +143,11 @@ fn other_sessions(
         }
         logs.retain(|log| worth_reading.as_ref().is_none_or(|names| names.contains(&log.name)));
         let Echoes { forks, quotations } = plan.traces.echoes_in((sessions, logs))?;
-        holders
-            .extend(quotations.iter().map(|it| Holder::Quotation(it.log.name.clone(), it.record)));
+        holders.extend(quotations.iter().map(|it| Holder::Quotation {
+            key: it.log.key.clone(),
+            log: it.log.name.clone(),
+            record: it.record,
+        }));
         for log in forks {
             let mut owners = BTreeSet::from_iter(log.key.clone());
             if let Some(store) = &places.store {
