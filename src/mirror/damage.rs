@@ -16,8 +16,16 @@ impl Pass<'_> {
             let was_damaged = DAMAGE.get(&snapshot, &[])?.is_some();
             return if was_damaged { self.commit(|txn| DAMAGE.remove(txn, &[])) } else { Ok(()) };
         };
+        // The file that OpenClaw once imported has the start of the conversation.
+        let archive = self.mirror.location.import_archive();
+        let found = self.source.source_logs()?.iter();
+        let found = found.filter(|it| archive.as_ref().is_some_and(|dir| it.path.starts_with(dir)));
+        let imported = Vec::from_iter(found.map(|it| &it.log).filter(|log| log.is_copy()));
         self.commit(|txn| {
             let lacked = gaps::note(txn, &snapshot, &damage.gaps)?;
+            for log in &imported {
+                gaps::offer_filler_if_needed(txn, log)?;
+            }
             DAMAGE.put(txn, &[], &damage.describe(Some(lacked)))
         })
     }

@@ -1,5 +1,5 @@
-//! Remembers which conversations have lost events to a damaged database, and which transcripts from
-//! a backup may fill those gaps.
+//! Remembers which conversations have lost events to a damaged database, and which older copies may
+//! fill those gaps.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,7 +7,7 @@ use super::line_filter::sound_lines_of;
 use super::{Mirror, stored_copy};
 use crate::Result;
 use crate::openclaw::Gap;
-use crate::session::{Digest, Entry, Json, Log, LogKind, LogName, Sessions, Severity, clock};
+use crate::session::{Digest, Entry, Json, Log, LogKind, LogName, Severity, clock};
 use crate::store::{Notes, Snapshot, StoredLog, Transaction};
 
 pub(crate) const GAP_CODE: &str = "events_missing";
@@ -20,8 +20,8 @@ const GAPS: Notes<u64> = Notes::named("gaps/");
 /// For each entry of `GAPS`: the least number of events in a complete copy, and the time of that
 /// count.
 const WHOLE_COUNTS: Notes<(u64, i64)> = Notes::named("whole/");
-/// By the digest of a log's name: the *fillers*. Each is a chat's transcript from before the damage,
-/// which came from a backup and has not yet been used to fill the chat's gaps.
+/// By a log's id, since its name can change: the *fillers*. Each is a chat's transcript from before the damage,
+/// from a backup or from before the move to SQLite, that has not yet been used to fill its gaps.
 const FILLERS: Notes<()> = Notes::named("filler/");
 
 /// Returns how many of the events that the database lacks the store lacks too.
@@ -53,22 +53,39 @@ pub(super) fn lacked(snapshot: &Snapshot, gaps: &[Gap]) -> Result<u64> {
     })
 }
 
+/// Makes `log` a filler if its conversation is known to have a gap.
+pub(super) fn offer_filler_if_needed(txn: &mut Transaction<'_>, log: &Log) -> Result<()> {
+    if GAPS.get(txn, &Digest::of(log.generation_id()).0)?.is_none() {
+        return Ok(());
+    }
+    mark_filler(txn, log)
+}
+
 /// `log` was a chat's transcript in a backup, and has lines that the store lacked. It becomes a
 /// filler if it is known to have a gap, or a damaged database has been read since it was written.
 pub(crate) fn offer_filler(txn: &mut Transaction<'_>, log: &Log) -> Result<()> {
-    if GAPS.get(txn, &Digest::of(log.generation_id()).0)?.is_some()
-        || SALVAGED_AT_MS.get(txn, &[])? >= Some(log.modified_at_ms)
-    {
-        FILLERS.put(txn, &Digest::of(log.name.as_str()).0, &())?;
+    if SALVAGED_AT_MS.get(txn, &[])? >= Some(log.modified_at_ms) {
+        return mark_filler(txn, log);
     }
-    Ok(())
+    offer_filler_if_needed(txn, log)
+}
+
+fn mark_filler(txn: &mut Transaction<'_>, log: &Log) -> Result<()> {
+    let Some(stored) = txn.log_named(&log.name)? else { return Ok(()) };
+    FILLERS.put(txn, &stored.id.0.to_be_bytes(), &())
+}
+
+fn is_filler(snapshot: &Snapshot, log: &Log) -> Result<bool> {
+    let Some(stored) = snapshot.log_named(&log.name)? else { return Ok(false) };
+    Ok(FILLERS.get(snapshot, &stored.id.0.to_be_bytes())?.is_some())
 }
 
 /// The fillers that are outside the trash, latest first.
 pub(crate) fn fillers(snapshot: &Snapshot) -> Result<Vec<Log>> {
-    let names = HashMap::<_, _>::from_iter(FILLERS.all(snapshot)?);
-    let mut logs = if names.is_empty() { Vec::new() } else { snapshot.logs()? };
-    logs.retain(|log| !log.trashed && names.contains_key(&Digest::of(log.name.as_str()).0[..]));
+    let ids = HashMap::<_, _>::from_iter(FILLERS.all(snapshot)?);
+    let mut stored = if ids.is_empty() { Vec::new() } else { snapshot.stored_logs()? };
+    stored.retain(|log| !log.record.trashed && ids.contains_key(&log.id.0.to_be_bytes()[..]));
+    let mut logs = Vec::from_iter(stored.into_iter().map(Log::from));
     logs.sort_by_key(|log| std::cmp::Reverse(log.modified_at_ms));
     Ok(logs)
 }
@@ -80,7 +97,8 @@ pub(crate) fn use_up_filler(txn: &mut Transaction<'_>, filler: &Log, events: u64
         Some(missing) if missing > events => GAPS.put(txn, &key, &(missing - events))?,
         _ => GAPS.remove(txn, &key)?,
     }
-    FILLERS.remove(txn, &Digest::of(filler.name.as_str()).0)
+    let Some(stored) = txn.log_named(&filler.name)? else { return Ok(()) };
+    FILLERS.remove(txn, &stored.id.0.to_be_bytes())
 }
 
 /// Whether every entry's parent is present, so that nothing is missing before the last entry. This
@@ -132,7 +150,7 @@ impl Mirror {
         for log in logs()?.into_iter().filter(|log| log.kind().is_conversation() && !log.trashed) {
             let key = Digest::of(log.generation_id()).0;
             let Some(missing) = gaps.get(&key[..]) else { continue };
-            if FILLERS.get(snapshot, &Digest::of(log.name.as_str()).0)?.is_some() {
+            if is_filler(snapshot, &log)? {
                 fillable.insert(key);
                 continue;
             }
@@ -142,14 +160,25 @@ impl Mirror {
             lacking.entry(key).or_insert((log, missing));
         }
         for (key, (log, missing)) in lacking.iter().filter(|(key, _)| !whole.contains(*key)) {
-            let mut message = format!(
-                "{} ({}) lacks at least {missing} event(s), which were lost when OpenClaw's database was damaged",
-                log.key.as_deref().unwrap_or("a transcript without a key"),
-                log.name,
+            let (name, chat) = (&log.name, log.key.as_deref().unwrap_or("a chat without a key"));
+            let lacks = format!(
+                "lacks at least {missing} event(s), which were lost when OpenClaw's database was damaged"
             );
+            let is_earlier = match snapshot.row_state(chat)? {
+                Some(row) => row.transcript != Some(name.transcript()),
+                None => false,
+            };
+            let mut message = if is_earlier {
+                format!(
+                    "an earlier version of {chat} ({name}) {lacks}; the chat itself lacks them only if \
+                     it was rebuilt from that version after the damage"
+                )
+            } else {
+                format!("{chat} ({name}) {lacks}")
+            };
             if fillable.contains(key) {
-                message += "; the store has a copy from a backup, and `clawstore sessions restore --all` \
-                            fills the gaps from that";
+                message += "; the store has an older copy, and `clawstore sessions restore --all` \
+                            fills the gaps that it can from that";
             }
             let dir = self.location.store_dir();
             self.findings.add(Severity::Warning, GAP_CODE, &dir, message);

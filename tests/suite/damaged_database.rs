@@ -223,7 +223,7 @@ fn damage_takes_nothing_from_the_store_and_what_is_missing_is_said_for_as_long_a
         zero(&mut file, made.pages("session_nodes")[0].2 as usize);
         let sandbox = made.leave(&file, &[]);
         assert_eq!(sandbox.keys().len(), SESSIONS);
-        let fate = if was_migrated { "so they are not lost" } else { "not in the store either" };
+        let fate = if was_migrated { "so they are not lost" } else { "The store had not copied" };
         for args in [&["doctor", "--fix"][..], &["doctor"], &["sessions"]] {
             let run = sandbox.run(args).exits(3);
             let said = run.stdout + &run.stderr;
@@ -387,6 +387,30 @@ fn a_backup_that_comes_later_fills_a_gap_and_takes_back_no_rewind() {
     let filled = ids_in(&sandbox);
     assert!(ids.starts_with(&filled) && filled.last() == last.as_ref(), "{filled:?}");
     assert_eq!(shown(&sandbox, "chat:0").stderr, "");
+}
+
+#[test]
+fn the_file_that_openclaw_once_imported_fills_a_gap_with_or_without_a_backup() {
+    for restore in [&FROM_BACKUP[..3], FROM_BACKUP] {
+        let made = Generated::new(4);
+        let own = made.events.iter().filter(|(session, _)| *session == 0).take(50);
+        made.sandbox.write(
+            ".openclaw/agents/main/session-sqlite-import-archive/key.s0.jsonl.imported-1",
+            String::from_iter(own.map(|(_, line)| line.as_str())),
+        );
+        made.sandbox.ok(&["backup", "backup"]);
+        let ids = ids_in(&made.sandbox);
+        let (path, mut file) = (made.database.path.clone(), fs::read(&made.database.path).unwrap());
+        zero(&mut file, made.pages_of_events()[150][0]);
+        let sandbox = made.leave(&file, b"");
+        sandbox.run(&["doctor", "--fix"]).exits(3);
+        assert_ne!(ids_in(&sandbox), ids);
+        fs::remove_file(path).unwrap();
+        let database = AgentDatabaseWriter::create(&sandbox.path(".openclaw"), "main", 23);
+        sandbox.ok_importing(&database, restore);
+        assert_eq!(ids_in(&sandbox), ids, "{restore:?}");
+        assert_eq!(shown(&sandbox, "chat:0").stderr, "");
+    }
 }
 
 #[test]

@@ -211,7 +211,7 @@ fn print(out: &mut Output, restored: &[(&Target, Restored)], has_restarted: bool
             _ => format!("Restored {name}."),
         })?;
         if *filled {
-            out.safe_line(format_args!("Filled the gaps in {name} with the backup's messages."))?;
+            out.safe_line(format_args!("Filled the gaps in {name} from an older copy of it."))?;
         }
         way_back::print_replace_command(out, target, name, kept_as.as_ref(), has_restarted)?;
     }

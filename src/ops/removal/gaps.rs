@@ -1,4 +1,4 @@
-//! Gives chats the messages that a damaged database cost them, from the copies that a backup had.
+//! Gives chats the messages that a damaged database cost them, from older copies of them.
 
 use std::collections::BTreeMap;
 
@@ -59,8 +59,8 @@ pub(super) fn fill(target: &Target, now_ms: i64) -> Result<Vec<(String, Place)>>
     Ok(places)
 }
 
-/// The conversation with what only `fillers` have, and how many events each of them gave. An entry
-/// that the chat has had since the backup is left alone, so a trim or a rewind since the damage
+/// The conversation with what only `fillers` have, the latest first, and how many events each of them gave. An entry
+/// that the chat has had since a filler was written is left alone, so a trim or a rewind since the damage
 /// holds.
 fn filled(
     store: &Snapshot,
@@ -70,20 +70,18 @@ fn filled(
 ) -> Result<(Branch, Vec<u64>)> {
     let mut seen = Known::of(&[]);
     seen.add(current);
-    for log in store.logs_of(&session.key)? {
-        // The salvaged transcript can seem older than its filler, if its last events were lost.
-        let is_later = |filler: &Log| {
-            log.modified_at_ms >= filler.modified_at_ms || log.name == filler.name.transcript()
-        };
-        if log.kind().is_conversation()
-            && fillers.iter().all(|filler| filler.name != log.name)
-            && fillers.iter().any(is_later)
-        {
-            seen.add(&Transcript::of(store, Some(&log.name))?);
-        }
-    }
+    let mut others = store.logs_of(&session.key)?;
+    others
+        .retain(|log| log.kind().is_conversation() && fillers.iter().all(|it| it.name != log.name));
     let (mut branch, mut gains) = (current.active(), Vec::new());
     for filler in fillers {
+        // The salvaged transcript can seem older than its filler, if its last events were lost.
+        let is_later = |log: &mut Log| {
+            log.modified_at_ms > filler.modified_at_ms || log.name == filler.name.transcript()
+        };
+        for log in others.extract_if(.., is_later) {
+            seen.add(&Transcript::of(store, Some(&log.name))?);
+        }
         let transcript = Transcript::of(store, Some(&filler.name))?;
         let (whole, len) = (transcript.active(), branch.lines.len());
         // Without a line in common, only the id shows that the chat has not begun again.

@@ -63,7 +63,7 @@ pub struct Restored {
     pub skipped: bool,
     /// Whether its key was in use, so that it was put in front of the newer turns.
     pub joined: bool,
-    /// Whether it got back, from a backup, messages that a damaged database had cost it.
+    /// Whether it got back, from an older copy, messages that a damaged database had cost it.
     pub filled: bool,
     /// The name under which the conversation that it replaced is kept.
     pub kept_as: Option<LogName>,

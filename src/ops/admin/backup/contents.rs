@@ -409,11 +409,11 @@ impl Copier<'_> {
             log.name =
                 txn.free_archive_name(&log.name, ArchiveReason::Backup, log.modified_at_ms)?;
         }
+        let kind = log.kind();
+        let mut ours = txn.insert_log(log.clone())?;
         if was_current {
             mirror::offer_filler(txn, &log)?;
         }
-        let kind = log.kind();
-        let mut ours = txn.insert_log(log)?;
         for chunk in self.backup.chunks(theirs) {
             match chunk {
                 Ok(Chunk::Data(data)) => {
