@@ -183,10 +183,10 @@ fn after_refusal(refusal: &Refusal) -> Option<String> {
         Refusal::NoKey { .. } => "give it one with --as NEW_KEY",
         Refusal::NoEntryIds { .. } => "use --max-lines",
         Refusal::NoPlugin { is_too_old: true, .. } => {
-            "add --restart, which stops the Gateway for a moment; nothing was changed"
+            "add --restart, which stops the Gateway for a moment; no chat was changed"
         }
         Refusal::NoPlugin { .. } => {
-            "add --restart, which stops the Gateway for a moment, or run `clawstore protect` and try again; nothing was changed"
+            "add --restart, which stops the Gateway for a moment, or run `clawstore protect` and try again; no chat was changed"
         }
         Refusal::TurnInProgress { .. } => "try again when it has ended; nothing was changed",
         Refusal::Overtaken { .. } | Refusal::PlanOutdated => "nothing was changed; try again",

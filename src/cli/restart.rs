@@ -44,7 +44,7 @@ pub fn advise(failure: Failure) -> Failure {
         Failure::Library(error @ Error::Refused(Refusal::OpenClawRunning { .. })) => {
             Failure::refused(
                 error.to_string(),
-                "add --restart, which stops the Gateway for a moment; nothing was changed",
+                "add --restart, which stops the Gateway for a moment; no chat was changed",
             )
         }
         other => other,

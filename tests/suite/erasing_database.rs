@@ -410,7 +410,7 @@ fn a_database_that_another_process_has_open_is_refused() {
     let said = planted.run(&["sessions", "purge", "main", "--yes"]).exits(1).stderr;
     assert_printed!(said, @r"
     error: OpenClaw is using these sessions (another process has ~/.openclaw/agents/main/agent/openclaw-agent.sqlite open)
-    hint: add --restart, which stops the Gateway for a moment; nothing was changed
+    hint: add --restart, which stops the Gateway for a moment; no chat was changed
     ");
     assert!(planted.sandbox.ok(&["sessions", "show", "main"]).stdout.contains(&planted.chats[0].1));
 }
@@ -458,7 +458,8 @@ fn each_step_that_du_prints_frees_its_part_and_old_runs_can_be_read_in_the_trash
         let size = |part: &str| usage()["disks"][0]["parts"][part].as_u64().unwrap();
         let follow = |part: &str| {
             let printed = sandbox.ok(&["sessions", "du"]).stdout;
-            let step = printed.lines().skip_while(|line| !line.ends_with(part)).nth(1).unwrap();
+            let mut after = printed.lines().skip_while(|line| !line.ends_with(part));
+            let step = after.find(|line| line.contains("freed by")).unwrap();
             let words = step.rsplit("clawstore ").next().unwrap().replace(['\'', '`'], "");
             planted.run(&Vec::from_iter(words.split(' '))).exits(0).stdout
         };

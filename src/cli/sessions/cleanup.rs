@@ -109,16 +109,19 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             }
             cleanup => cleanup?,
         };
+        let report = Report { target, cleanup: &cleanup, options: &options, mode, run };
+        let mut printed = Ok(());
+        if context.json {
+            stores.push(report.to_json());
+        } else if !args.quiet {
+            printed = report.print(context, is_one_of_many).and_then(|()| context.out.flush());
+        }
+        // After the report, whose "Applied maintenance" would otherwise be the last word.
         for (key, why) in cleanup.refusals() {
             output::to_stderr(&safe(&format!("error: {key} was left as it is. {why}")));
             failure = failure.or(Some(Failure::Answered));
         }
-        let report = Report { target, cleanup: &cleanup, options: &options, mode, run };
-        if context.json {
-            stores.push(report.to_json());
-        } else if !args.quiet {
-            report.print(context, is_one_of_many)?;
-        }
+        printed?;
     }
     if context.json && (!args.quiet || failure.is_some()) {
         context.out.json(&match <[Value; 1]>::try_from(stores) {

@@ -77,7 +77,7 @@ pub fn run(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
     if media_bytes > 0 {
         let step = "clawstore sessions purge --restart KEY, for that session's own; or set attachments.ttlHours in openclaw.json, and OpenClaw deletes all that are older";
         out.line("All agents share")?;
-        print_part(out, "photos, voice notes and other media", media_bytes, step)?;
+        print_parts(out, &[("photos, voice notes and other media", media_bytes)], step)?;
         out.line("")?;
     }
     out.safe_line(format_args!("{} of sessions in {}", bytes(kinds.total()), paths.join(", ")))?;
@@ -167,14 +167,18 @@ fn print_files(out: &mut Output, disk: &Disk<'_>) -> Outcome {
         ),
     ];
     out.line(format_args!("Agent {agent_id} has {} on disk", bytes(disk.total())))?;
-    for (name, size, step) in parts.into_iter().filter(|(_, size, _)| *size > 0) {
-        print_part(out, name, size, step)?;
+    let parts = Vec::from_iter(parts.into_iter().filter(|(_, size, _)| *size > 0));
+    for alike in parts.chunk_by(|a, b| a.2 == b.2) {
+        print_parts(out, &Vec::from_iter(alike.iter().map(|part| (part.0, part.1))), alike[0].2)?;
     }
     out.line("")
 }
 
-fn print_part(out: &mut Output, name: &str, size: u64, step: &str) -> Outcome {
-    out.line(format_args!("{:>10}  {name}", bytes(size)))?;
+/// Parts of the disk, and the one step that frees each.
+fn print_parts(out: &mut Output, parts: &[(&str, u64)], step: &str) -> Outcome {
+    for (name, size) in parts {
+        out.line(format_args!("{:>10}  {name}", bytes(*size)))?;
+    }
     out.line(out.paint(Style::Dim, &format!("{:14}freed by: {step}", "")))
 }
 
