@@ -285,3 +285,12 @@ fn demo_migrates_a_sample_and_leaves_the_real_install_alone() {
     assert_eq!(read_tree(&sandbox.path(".openclaw")), before);
     sandbox.run(&["demo", "sample"]).exits(1);
 }
+
+#[test]
+fn the_daily_reset_is_mentioned_only_once_the_store_has_taken_over() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s", 0, &["first"]);
+    let code = "daily_reset_not_kept".to_owned();
+    assert!(!sandbox.migrate().each("findings", "code").contains(&code));
+    assert!(sandbox.take_over().each("findings", "code").contains(&code));
+}

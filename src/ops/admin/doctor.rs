@@ -233,17 +233,18 @@ fn diagnosis(
         _ => source,
     };
     failing::report(sessions, source.path(), &target.findings)?;
-    advise(target, mirror, source);
+    advise(target, mirror, source, &diagnosis);
     Ok(diagnosis)
 }
 
-fn advise(target: &Target, mirror: &Mirror, source: &Source) {
+fn advise(target: &Target, mirror: &Mirror, source: &Source, diagnosis: &Diagnosis) {
     let Some(install) = &mirror.install else { return };
     let policies = ["reset", "resetByType", "resetByChannel", "idleMinutes"];
     let is_unset = |name: &&str| install.config().get_lenient(&format!("session.{name}")).is_none();
-    if source.format() == SourceFormat::Legacy && policies.iter().all(is_unset) {
-        let message = "OpenClaw up to 2026.7 resets sessions daily at 4:00 by default. That matters only if you replace \
-                       it with a bot that is built on clawstore: for the bot to do so too, set session.reset to {mode: \"daily\", atHour: 4}";
+    let has_taken_over = diagnosis.migrated && !diagnosis.follows;
+    if has_taken_over && source.format() == SourceFormat::Legacy && policies.iter().all(is_unset) {
+        let message = "OpenClaw up to 2026.7 resets sessions daily at 4:00 by default, and a bot that is built on \
+                       clawstore does not. For it to do so, set session.reset to {mode: \"daily\", atHour: 4}";
         target.findings.add(
             Severity::Info,
             "daily_reset_not_kept",
