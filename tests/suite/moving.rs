@@ -66,6 +66,18 @@ fn a_backup_keeps_the_attachments_that_its_sessions_name_and_no_others() {
 }
 
 #[test]
+fn a_purge_in_a_backup_shows_the_attachments_that_go() {
+    let old = old_machine();
+    let purge = |key, flag| old.ok(&["sessions", "purge", key, "--store", "b", flag]).stdout;
+    assert!(!purge("agent:main:explicit:deleted", "--dry-run").contains("attachment"));
+    let preview = purge("agent:main:main", "--dry-run");
+    assert!(preview.contains("and 1 attachment") && preview.contains("cat.png"), "{preview}");
+    assert!(old.path("b/attachments/cat.png").exists());
+    assert!(purge("agent:main:main", "--yes").contains("cat.png"));
+    assert!(!old.path("b/attachments/cat.png").exists());
+}
+
+#[test]
 fn a_backup_needs_no_default_agent() {
     let old = old_machine();
     old.config(json!({"agents": {"entries": {"main": {}, "work": {}}}}));

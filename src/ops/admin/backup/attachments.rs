@@ -1,7 +1,7 @@
 //! The files that came with messages. OpenClaw keeps them in `<state>/media/inbound`, and a backup
 //! keeps those that its logs name in its folder `attachments`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use crate::error::{IoContext, if_sound};
 use crate::ops::Target;
 use crate::session::{Entry, Json, Severity, lines};
-use crate::store::{OsDisk, Snapshot, Store, StoredLog, create_dirs};
+use crate::store::{LogId, OsDisk, Snapshot, Store, StoredLog, create_dirs};
 use crate::sync::map_all;
 use crate::{Result, platform};
 
@@ -58,32 +58,60 @@ pub(in crate::ops) fn drop_unnamed_if_a_backup(store: &Store) -> Result<()> {
     Ok(())
 }
 
+/// The attachments that the store in `dir` would drop if `erased` went. Only a backup has any.
+pub(in crate::ops) fn unnamed_without(
+    dir: &Path,
+    snapshot: &Snapshot,
+    erased: &HashSet<LogId>,
+) -> Result<BTreeSet<PathBuf>> {
+    let attachments = dir.join(DIR_NAME);
+    let present = files_in(&attachments)?;
+    if present.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let named = files_of(list_now(snapshot, erased, &saved_list(dir)?, &present)?);
+    Ok(present.difference(&named).map(|name| attachments.join(name)).collect())
+}
+
 /// Removes from a backup the files that none of its logs names, and returns the names of the rest.
 fn drop_unnamed(backup: &Store) -> Result<BTreeSet<String>> {
-    let list_path = backup.dir().join(LIST_NAME);
-    let text = fs::read(&list_path).if_present("read", &list_path)?.unwrap_or_default();
-    // Without the list, every log is read again.
-    let old: List = serde_json::from_slice(&text).unwrap_or_default();
-    let snapshot = backup.snapshot()?;
-    let mut logs = snapshot.stored_logs()?;
-    logs.retain(|log| log.record.name.kind().is_conversation());
+    let old = saved_list(backup.dir())?;
     let dir = backup.dir().join(DIR_NAME);
     let present = files_in(&dir)?;
-    let mut list = List::new();
-    for found in map_all(&logs, |log| named_by(&snapshot, log, &old, &present)) {
-        let (id, named) = found?;
-        list.insert(id, named);
-    }
+    let list = list_now(&backup.snapshot()?, &HashSet::new(), &old, &present)?;
     if list != old {
-        write_whole(&list_path, |file| writeln!(file, "{}", serde_json::json!(list)))?;
+        let path = backup.dir().join(LIST_NAME);
+        write_whole(&path, |file| writeln!(file, "{}", serde_json::json!(list)))?;
     }
 
-    let named = BTreeSet::from_iter(list.into_values().flat_map(|named| named.files));
+    let named = files_of(list);
     for name in present.difference(&named) {
         let path = dir.join(name);
         fs::remove_file(&path).if_present("remove", &path)?;
     }
     Ok(named)
+}
+
+fn saved_list(backup: &Path) -> Result<List> {
+    let path = backup.join(LIST_NAME);
+    let text = fs::read(&path).if_present("read", &path)?.unwrap_or_default();
+    // Without the list, every log is read again.
+    Ok(serde_json::from_slice(&text).unwrap_or_default())
+}
+
+fn list_now(
+    snapshot: &Snapshot,
+    left_out: &HashSet<LogId>,
+    old: &List,
+    present: &BTreeSet<String>,
+) -> Result<List> {
+    let mut logs = snapshot.stored_logs()?;
+    logs.retain(|log| log.record.name.kind().is_conversation() && !left_out.contains(&log.id));
+    map_all(&logs, |log| named_by(snapshot, log, old, present)).into_iter().collect()
+}
+
+fn files_of(list: List) -> BTreeSet<String> {
+    list.into_values().flat_map(|named| named.files).collect()
 }
 
 /// A damaged log is taken to name what it did in `old`. If it is not there, it may name any of the

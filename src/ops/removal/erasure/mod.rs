@@ -179,7 +179,7 @@ impl Erasure {
         places: &StoreAndSource,
         steps: &Steps,
     ) -> Result<Self> {
-        self.attachments = attachments::named_by_no_other(target, &self.traces, places, steps)?;
+        self.attachments = attachments::going(target, &self.traces, places, steps)?;
         self.still_held_by = check::before_erasing(target, &self, places, steps)?;
         Ok(self)
     }
