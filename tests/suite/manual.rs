@@ -22,11 +22,12 @@ fn each_command_has_a_man_page() {
 }
 
 /// Runs each `console` block on a terminal, in a migrated sample install. `CLAWSTORE_BLESS=1`
-/// rewrites those that differ in more than their times, ids and spacing.
+/// rewrites those that differ in more than their times, ids, sizes and spacing.
 #[cfg(target_os = "linux")]
 #[test]
 fn the_manuals_console_examples_are_what_the_program_prints() {
-    let varying = regex::Regex::new(r"[0-9a-f-]*[0-9][0-9a-f-]*|\s+").unwrap();
+    // A compressed size depends on the times in it, and may fall on either side of 1 KiB.
+    let varying = regex::Regex::new(r"[0-9.]+ (Ki)?B|[0-9a-f-]*[0-9][0-9a-f-]*|\s+").unwrap();
     let (root, mut checked) = (std::path::Path::new(env!("CARGO_MANIFEST_DIR")), 0);
     let pages = read_tree(&root.join("docs")).into_keys().map(|name| root.join("docs").join(name));
     for path in pages.chain([root.join("README.md")]) {
