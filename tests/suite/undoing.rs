@@ -252,6 +252,16 @@ fn replacing_keeps_the_conversation_that_was_current() {
 }
 
 #[test]
+fn a_replacement_is_undone_before_the_reset_that_it_brought_along() {
+    Chat::in_every_venue(&["a /reset b", "c"], |chat| {
+        chat.run(&["sessions", "restore", "s0", "--as", "chat", "--replace"]).exits(0);
+        assert_eq!(chat.remembers(), "b");
+        chat.undoes("replacement", "c a b");
+        chat.has_nothing_to_undo();
+    });
+}
+
+#[test]
 fn a_deletion_is_undone_whether_or_not_the_key_is_in_use_again() {
     for goes_on in [false, true] {
         let chat = Chat::new(false, &["a"]);

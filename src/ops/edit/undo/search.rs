@@ -52,6 +52,18 @@ pub(super) fn last_forgetting(
         // A reset or compaction that the earlier state has too is older than that state's end, so
         // it is not the next thing to undo.
         let inherited = Known::of(earlier.as_ref().map_or(&[], |earlier| &earlier.branch.lines));
+        let log = earlier.as_ref().and_then(|earlier| earlier.log.as_ref());
+        let noted = log.map(|log| endings::of(target, &log.name)).transpose()?.flatten();
+        // Those that a replacement brought along would hide the replaced conversation again, so
+        // they go with it.
+        if let Some((Forgetting::Replacement, replaced_at_ms)) = noted
+            && !branch
+                .lines
+                .iter()
+                .any(|line| line.is_boundary() && line.at_ms > Some(replaced_at_ms))
+        {
+            branch.lines.retain(|line| !line.is_boundary());
+        }
         let boundary = branch.lines.iter().rposition(Line::is_boundary);
         let (forgetting, at_ms);
         if let Some(at) = boundary.filter(|&at| !inherited.has(&branch.lines[at])) {
@@ -62,8 +74,7 @@ pub(super) fn last_forgetting(
                 _ => Forgetting::Compaction,
             };
         } else if let Some(state) = earlier {
-            let noted = state.log.as_ref().map(|log| endings::of(target, &log.name));
-            (forgetting, at_ms) = match noted.transpose()?.flatten() {
+            (forgetting, at_ms) = match noted {
                 Some((how, at_ms)) => (how, Some(at_ms)),
                 None => (state.how_it_ended(&branch), state.log.as_ref().and_then(when_put_aside)),
             };
