@@ -56,7 +56,17 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
     for backup in admin::back_up_all(&targets, at_top.as_ref(), &args.dir, Check::Everything)? {
         let AgentBackup { agent_id, dir, outcome, .. } = backup;
         let remedy = "it was copied from the install's store, so mend that with `clawstore verify --repair`, and then back up again".to_owned();
-        copies.push(Checked { agent_id, path: dir, found: outcome?, repair: None, remedy });
+        let remedy_for_holes =
+            "These were already missing from the install's store, so the backup is not at fault"
+                .to_owned();
+        copies.push(Checked {
+            agent_id,
+            path: dir,
+            found: outcome?,
+            repair: None,
+            remedy,
+            remedy_for_holes,
+        });
     }
     copies.retain(|copy| copy.found.is_some());
     if copies.is_empty() {

@@ -35,6 +35,8 @@ pub struct Checked {
     pub repair: Option<Rebuilt>,
     /// What to do if it has problems.
     pub remedy: String,
+    /// What to do if an earlier repair could not recover everything.
+    pub remedy_for_holes: String,
 }
 
 pub fn run(context: &mut Context, args: &Args) -> Outcome {
@@ -59,6 +61,9 @@ pub fn run(context: &mut Context, args: &Args) -> Outcome {
             repair,
             remedy: format!(
                 "`clawstore verify --repair{selector}` rebuilds it from the parts that are not damaged"
+            ),
+            remedy_for_holes: format!(
+                "If you have a backup from before the damage, `clawstore sessions restore --all --from DIR{selector}` puts back what it has. Whatever is still listed after that is lost"
             ),
         })
     };
@@ -148,7 +153,7 @@ impl Checked {
             out.safe_line(format_args!("In {path}, {holes}"))?;
         }
         if !found.holes.is_empty() {
-            out.line("  A repair has already saved all that it could. If you have a backup from before the damage, `clawstore backup DIR` keeps its whole version, and copies that into the store as an earlier one")?;
+            out.safe_line(format_args!("  {}", self.remedy_for_holes))?;
         }
         if found.lost_costs {
             out.line("A part of the record of costs was lost to damage, so the totals may lack the calls of erased sessions")?;

@@ -252,7 +252,12 @@ impl Snapshot {
             Some(key) => logs::of_key(self, key)?,
             None => self.stored_logs()?,
         };
-        logs.iter().filter_map(|log| losses::holes_of(self, log).transpose()).collect()
+        logs.iter().filter_map(|log| self.holes_in(log).transpose()).collect()
+    }
+
+    /// `None` if the log is whole.
+    pub(crate) fn holes_in(&self, log: &StoredLog) -> Result<Option<Holes>> {
+        losses::holes_of(self, log)
     }
 
     /// Whether a repair has lost one of the [kept](crate::store::Attachments::Kept) attachments.

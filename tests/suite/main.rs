@@ -33,6 +33,7 @@ mod damaged_database;
 mod damaged_store;
 #[cfg(target_os = "linux")]
 mod erasing_database;
+mod filling_holes;
 #[cfg(unix)]
 mod following;
 mod format;

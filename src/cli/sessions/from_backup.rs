@@ -44,6 +44,7 @@ pub fn print(out: &mut Output, agent_id: &str, taken: &Taken) -> Outcome {
         (taken.generations, "earlier generation"),
         (taken.trash_entries, "trash entry"),
         (taken.attachments, "attachment"),
+        (taken.records, "lost record"),
     ];
     let parts = amounts.iter().filter(|(number, _)| *number > 0);
     let parts = Vec::from_iter(parts.map(|(number, noun)| count(*number, noun)));
@@ -70,5 +71,6 @@ pub fn to_json(agent_id: &str, taken: &Taken) -> Value {
         "generations": taken.generations,
         "trashEntries": taken.trash_entries,
         "attachments": taken.attachments,
+        "records": taken.records,
     })
 }

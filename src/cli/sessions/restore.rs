@@ -115,6 +115,8 @@ fn restore(context: &mut Context, selector: &Selector, args: &Args) -> Outcome {
             "What was in the backup's trash is now in the install's trash. `clawstore sessions --trash` lists it, and `clawstore sessions restore KEY` brings a chat back."
         } else if taken.iter().any(|taken| taken.generations > 0) {
             "No session is lost, so the chats are unchanged. The store now has the backup's earlier versions of them: `clawstore sessions show KEY --generations` lists those, and `clawstore sessions undo KEY --dry-run` says what one would bring back."
+        } else if taken.iter().any(|taken| taken.records > 0) {
+            "Those records are back in their places. `clawstore verify` says if any are still missing."
         } else if args.from.is_none() {
             "clawstore knows of no lost session, so nothing was restored. `clawstore sessions --trash` lists those that were removed. If the store was lost too, add `--from DIR` with your backup."
         } else {

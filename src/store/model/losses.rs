@@ -1,5 +1,7 @@
 //! What damage has destroyed for good. It is recorded so that later commands can still report it.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 use super::logs::StoredLog;
@@ -31,6 +33,9 @@ pub struct Holes {
     pub records: u64,
     /// Images and other long strings that are missing from records which are there.
     pub strings: u64,
+    /// The lines that the missing records had.
+    #[serde(skip)]
+    pub(crate) lines: Vec<Range<u64>>,
 }
 
 impl std::fmt::Display for Holes {
@@ -52,17 +57,18 @@ impl std::fmt::Display for Holes {
 
 /// `None` if the log is whole.
 pub fn holes_of(view: &impl View, log: &StoredLog) -> Result<Option<Holes>> {
-    let (mut records, mut strings) = (0, 0);
+    let (mut lines, mut strings) = (Vec::new(), 0);
     let range = prefixed(BlockKey::prefix(log.id, Stream::Data));
     for entry in log_reader::blocks(view, range, Order::Ascending) {
-        let (_, block) = entry?;
+        let (at, block) = entry?;
         if block.is_hole() {
-            records += u64::from(block.lines);
+            lines.push(at.position..at.position + u64::from(block.lines));
         }
         for id in &block.pieces {
             strings += u64::from(BLOCKS.require(view, &id.key().to_bytes())?.is_hole());
         }
     }
     let (session, file) = (log.record.key.clone(), log.record.name.clone());
-    Ok((records + strings > 0).then_some(Holes { session, file, records, strings }))
+    let records = lines.iter().map(|lost| lost.end - lost.start).sum();
+    Ok((records + strings > 0).then_some(Holes { session, file, records, strings, lines }))
 }

@@ -10,7 +10,8 @@ use crate::store::blocks::pieces::Packed;
 use crate::store::model::logs::{self, StoredLog};
 use crate::store::model::rows;
 use crate::store::tables::schema::{
-    BLOCKS, BlockKey, LOGS, LOGS_BY_KEY, LOGS_BY_NAME, LogId, LogRecord, UNREAD, id_key,
+    BLOCKS, BlockKey, BlockRecord, LOGS, LOGS_BY_KEY, LOGS_BY_NAME, LogId, LogRecord, UNREAD,
+    id_key,
 };
 use crate::store::tables::table::{Order, View, prefixed};
 use crate::sync::map_in_order;
@@ -208,6 +209,33 @@ impl Transaction<'_> {
             }
             let block = self.put_block(block)?;
             log.record.lines += u64::from(block.lines);
+            log.record.plain_bytes += u64::from(block.plain_bytes);
+            log.record.stored_bytes += block.charged_bytes();
+        }
+        LOGS.put(self, &id_key(log.id.0), &log.record)
+    }
+
+    /// Puts lines in the place of those that a repair left missing from `line` on. What they do not
+    /// cover stays a hole.
+    pub(crate) fn fill_hole(
+        &mut self,
+        name: &LogName,
+        mut line: u64,
+        Packed(payloads): Packed,
+    ) -> Result<()> {
+        let mut log = logs::require(self, name)?;
+        self.note_unread(&log, line)?;
+        for payload in payloads {
+            let block = log.block(Stream::Data, line, payload);
+            let hole = BLOCKS.get(self, &block.at.to_bytes())?.filter(BlockRecord::is_hole);
+            let left = hole.and_then(|hole| hole.lines.checked_sub(block.payload.lines));
+            let left = left.ok_or_else(|| self.damaged("lost lines do not fit their hole"))?;
+            line += u64::from(block.payload.lines);
+            if left > 0 {
+                let rest = BlockKey { position: line, ..block.at };
+                BLOCKS.put(self, &rest.to_bytes(), &BlockRecord::hole(left))?;
+            }
+            let block = self.put_block(block)?;
             log.record.plain_bytes += u64::from(block.plain_bytes);
             log.record.stored_bytes += block.charged_bytes();
         }

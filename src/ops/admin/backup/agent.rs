@@ -7,8 +7,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::attachments;
 use super::contents::OnlyInBackup;
+use super::{attachments, holes};
 use crate::mirror::{Coverage, DROPPED, Mirror, Relation, retrying};
 use crate::openclaw::Location;
 use crate::ops::{Target, view};
@@ -126,6 +126,13 @@ fn take_what_only_it_has(target: &Target, store: &Store, dir: &Path) -> Result<E
     }
     let backup = open_and_repair(target, dir)?.ok_or_else(not_ours)?;
     let snapshot = backup.snapshot()?;
+    if let count @ 1.. = holes::fill(&snapshot, store)? {
+        let message = format!(
+            "this backup had {count} record(s) that the store had lost to damage. They are back in \
+             their places, and you need do nothing"
+        );
+        target.findings.add(Severity::Warning, "taken_from_backup", dir, message);
+    }
     let mut only_there = OnlyInBackup::find(&snapshot, &store.snapshot()?)?;
     if let count @ 1.. = only_there.conversation_count() {
         return Err(Refusal::OnlyInBackup { dir: dir.to_owned(), count }.into());

@@ -52,6 +52,8 @@ pub struct Taken {
     pub trash_entries: u64,
     /// Files that came with messages.
     pub attachments: u64,
+    /// Records that the store had lost to damage. They are back in their places.
+    pub records: u64,
 }
 
 impl<'b> OnlyInBackup<'b> {
@@ -221,8 +223,8 @@ fn missing_logs(
             by_history.entry(history).or_default().push(log.clone());
         }
     }
-    let holed_here = logs_with_holes(store)?;
-    let holed_in_backup = logs_with_holes(backup)?;
+    let holed_here = logs_with_lost_strings(store)?;
+    let holed_in_backup = logs_with_lost_strings(backup)?;
     let is_missing = |theirs: &StoredLog| -> Result<bool> {
         let log = Log::from(theirs.clone());
         if purged.has_any_of(&log)? {
@@ -265,29 +267,33 @@ fn missing_logs(
     Ok(missing)
 }
 
-fn logs_with_holes(snapshot: &Snapshot) -> Result<HashSet<LogName>> {
-    Ok(snapshot.holes(None)?.into_iter().map(|holes| holes.file).collect())
+fn logs_with_lost_strings(snapshot: &Snapshot) -> Result<HashSet<LogName>> {
+    let holes = snapshot.holes(None)?.into_iter().filter(|holes| holes.strings > 0);
+    Ok(holes.map(|holes| holes.file).collect())
 }
 
 /// The marks (fingerprints) of the log's readable records. A mark stays the same when a record's
 /// parent or spelling changes, or a secret in it is masked.
 fn marks(snapshot: &Snapshot, log: &StoredLog) -> Result<HashSet<u64>> {
-    let marks_in = |chunk: &Chunk| match log.record.name.kind() {
+    let (kind, mut marks) = (log.record.name.kind(), HashSet::new());
+    for chunk in snapshot.chunks(log) {
+        if let Some(data @ Chunk::Data(_)) = if_sound(chunk)? {
+            marks.extend(marks_in(kind, &data));
+        }
+    }
+    for placeholder in marks_in(kind, &Chunk::Data(format!("{LOST_RECORD}\n").into())) {
+        marks.remove(&placeholder);
+    }
+    Ok(marks)
+}
+
+pub(super) fn marks_in(kind: LogKind, chunk: &Chunk) -> Vec<u64> {
+    match kind {
         LogKind::Trajectory => {
             chunk.data().into_iter().flat_map(records).map(mark_of_event).collect()
         }
         kind => mirror::marks_of(kind, chunk),
-    };
-    let mut marks = HashSet::new();
-    for chunk in snapshot.chunks(log) {
-        if let Some(data @ Chunk::Data(_)) = if_sound(chunk)? {
-            marks.extend(marks_in(&data));
-        }
     }
-    for placeholder in marks_in(&Chunk::Data(format!("{LOST_RECORD}\n").into())) {
-        marks.remove(&placeholder);
-    }
-    Ok(marks)
 }
 
 /// A trajectory's events have no ids.

@@ -6,6 +6,7 @@
 mod agent;
 pub(in crate::ops) mod attachments;
 mod contents;
+mod holes;
 mod restore;
 
 use std::path::{Path, PathBuf};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::contents::{OnlyInBackup, Taken};
-use super::{attachments, place_of_agent, places_of_agents};
+use super::{attachments, holes, place_of_agent, places_of_agents};
 use crate::error::if_sound;
 use crate::mirror::{Coverage, LOST, Relation, retrying};
 use crate::ops::removal::venue;
@@ -64,14 +64,15 @@ pub fn take_from_backup(target: &Target, dir: &Path) -> Result<Taken> {
         target.migrate(&|_| {})?;
     }
 
+    let records = holes::fill(&snapshot, &store)?;
     let only_there = OnlyInBackup::find(&snapshot, &store.snapshot()?)?;
     if only_there.session_count() > 0 {
         venue::choose(target)?.check_can_write()?;
     }
     let lost = Removal::new(LOST, clock::now_ms());
-    let mut taken = only_there.copy_into(&store, &lost, &target.findings)?;
-    taken.attachments = attachments::restore(target, backup.dir(), &store.snapshot()?)?;
-    Ok(taken)
+    let taken = only_there.copy_into(&store, &lost, &target.findings)?;
+    let attachments = attachments::restore(target, backup.dir(), &store.snapshot()?)?;
+    Ok(Taken { attachments, records, ..taken })
 }
 
 /// `dir` is the agent's backup, or holds those of several agents. `None` if it has none of this
