@@ -229,6 +229,10 @@ impl<'s> Planner<'s, '_> {
             if job.source.in_database && matches!(job.seen.bookmark, Some(Bookmark::File(_))) {
                 return Ok(false);
             }
+            // Events that damage cost us would land at the end, and their hole would stay.
+            if self.snapshot.holes_in(&base)?.is_some() {
+                return Ok(false);
+            }
             // OpenClaw sheds a trajectory's oldest events, and we keep them.
             job.filter.drop_records_of(self.snapshot, &base)?;
         } else if job.source.in_database && self.source.damage().is_some() {

@@ -123,6 +123,20 @@ fn lines_that_are_lost_in_the_store_come_back_from_the_source() {
 }
 
 #[test]
+fn a_trajectory_that_the_source_still_has_is_not_reported_as_lost() {
+    let sandbox = Sandbox::new();
+    sandbox.session("main", "s", 0, &["hello"]);
+    sandbox
+        .put("s.trajectory.jsonl", format!("{}\n", json!({"type": "prompt.submitted", "seq": 1})));
+    sandbox.migrate();
+    let before = sandbox.export();
+    spoil(&sandbox, "s.trajectory.jsonl");
+    let said = sandbox.ok(&["verify", "--repair"]).stdout;
+    assert!(said.contains("so none is lost") && said.contains("has no damage"), "{said}");
+    assert_eq!(sandbox.export(), before);
+}
+
+#[test]
 fn without_the_database_everything_comes_back_except_what_was_purged() {
     let ruins: [fn(&std::path::Path); 3] = [
         |path| fs::remove_file(path).unwrap(),
