@@ -23,6 +23,7 @@ pub struct Protection {
     pub last_backup: Option<KnownBackup>,
     has_sessions: bool,
     has_loss: bool,
+    is_unused: bool,
     is_behind: bool,
     /// The oldest change of OpenClaw's that this command had to copy itself.
     was_behind_since_ms: Option<i64>,
@@ -41,6 +42,7 @@ impl Protection {
             caught_up_at_ms: agents.iter().map(|agent| agent.caught_up_at_ms).min().flatten(),
             last_backup: watch::known_backups(install)?.into_iter().next(),
             has_loss: agents.iter().any(|agent| agent.has_loss),
+            is_unused: agents.iter().any(|agent| agent.is_unused),
             is_behind: agents.iter().any(|agent| agent.is_behind),
             was_behind_since_ms: agents.iter().filter_map(|agent| agent.was_behind_since_ms).min(),
             has_sessions: !agents.is_empty(),
@@ -59,6 +61,9 @@ impl Protection {
             _ if !self.has_sessions => return None,
             _ if self.has_loss => {
                 "OpenClaw has lost sessions. Run `clawstore sessions restore --all`."
+            }
+            _ if self.is_unused => {
+                "OpenClaw's sessions are gone, and only clawstore has them now. If you still use OpenClaw, stop its Gateway and run `clawstore doctor --fix --hand-back`."
             }
             (None, _) if self.is_watched => {
                 "The first copy is not finished. If it stays so, run `clawstore doctor --fix` to see why."
@@ -91,7 +96,8 @@ impl Protection {
         match self.caught_up_at_ms {
             Some(at_ms) => {
                 // "Protected" would read as an all-clear.
-                let is_at_risk = self.has_loss || self.is_behind || self.lacks_watcher();
+                let is_at_risk =
+                    self.has_loss || self.is_unused || self.is_behind || self.lacks_watcher();
                 let title = if is_at_risk { "Copied:" } else { "Protected:" };
                 out.line(format!("{title:<10} up to {}", format::age(now_ms, Some(at_ms))))?
             }

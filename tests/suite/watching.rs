@@ -262,6 +262,25 @@ fn status_leads_with_a_loss_and_names_the_database_that_is_gone() {
 }
 
 #[test]
+fn status_gives_no_all_clear_for_removed_files_until_something_uses_the_sessions() {
+    for goes_back in [true, false] {
+        let sandbox = Sandbox::new();
+        sandbox.session("main", "s0", 0, &["hello"]);
+        sandbox.migrate();
+        fs::remove_dir_all(sandbox.path(crate::sandbox::SESSIONS)).unwrap();
+        let said = sandbox.ok(&["status"]).stdout;
+        assert!(said.starts_with("Copied:") && said.contains("--fix --hand-back`"), "{said}");
+        if goes_back {
+            sandbox.ok(&["doctor", "--fix", "--hand-back"]);
+            assert!(fs::read_to_string(sandbox.file("s0.jsonl")).unwrap().contains("hello"));
+        } else {
+            sandbox.ingest(&[crate::ingest::event("message", json!({"text": "from a bot"}))]);
+        }
+        assert!(!sandbox.ok(&["status"]).stdout.contains("--hand-back"));
+    }
+}
+
+#[test]
 fn status_tells_of_a_store_that_cannot_catch_up_and_of_a_watcher_that_is_stuck() {
     const HOUR_MS: i64 = 60 * 60 * 1000;
     let sandbox = Sandbox::new();

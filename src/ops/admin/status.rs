@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::error::IoContext;
 use crate::mirror::{Coverage, LOSS_CODE, Relation};
 use crate::openclaw::wal_of;
-use crate::ops::{Owner, Target, view};
+use crate::ops::{Owner, Target, removal, view};
 use crate::session::{LogName, Query, Session, Sessions, clock};
 use crate::{Result, platform, sync};
 
@@ -27,6 +27,9 @@ pub struct Status {
     pub is_behind: bool,
     /// Whether OpenClaw has lost sessions that the store still has, of this or an earlier target.
     pub has_loss: bool,
+    /// Whether nothing is known to use the sessions: OpenClaw's data is gone, the store has taken
+    /// them over, and no runtime has written to it.
+    pub is_unused: bool,
     /// If the store had to catch up: when OpenClaw had last written.
     pub was_behind_since_ms: Option<i64>,
 }
@@ -59,8 +62,14 @@ pub fn status(target: &Target) -> Result<Status> {
         },
         is_behind: matches!(standing, Standing::Behind { .. }),
         has_loss: target.findings.has(LOSS_CODE),
+        is_unused: is_unused(target)?,
         was_behind_since_ms: written_at_ms.filter(|_| standing == Standing::CaughtUp),
     })
+}
+
+fn is_unused(target: &Target) -> Result<bool> {
+    let Some(store) = target.store()? else { return Ok(false) };
+    Ok(removal::has_outlived_source(target)? && !store.snapshot()?.has_rows_written_here()?)
 }
 
 /// How the store on the disk compares with OpenClaw's data.

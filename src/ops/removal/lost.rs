@@ -33,11 +33,16 @@ pub(super) fn arrivals(target: &Target, backup: Option<&Path>) -> Result<Vec<Arr
 /// sessions. Such a store sees no loss, but whoever asks for a restore may have removed the files by
 /// accident.
 pub fn refuse_if_taken_over(target: &Target) -> Result<()> {
-    // A runtime's own store never had a source.
-    if owner_without_source(target)?.is_none() || venue::source_format(target)?.is_none() {
+    if !has_outlived_source(target)? {
         return Ok(());
     }
     Err(Refusal::TakenOver { agent_id: target.agent_id().to_owned() }.into())
+}
+
+/// Whether the store owns sessions that were OpenClaw's, and OpenClaw's data is gone.
+pub(in crate::ops) fn has_outlived_source(target: &Target) -> Result<bool> {
+    // A runtime's own store never had a source.
+    Ok(owner_without_source(target)?.is_some() && venue::source_format(target)?.is_some())
 }
 
 /// Gives every session to an OpenClaw that has no data, as if it had lost them, and returns their
