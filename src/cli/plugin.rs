@@ -98,7 +98,14 @@ fn undo(context: &mut Context, request: &UndoRequest) -> Outcome {
         Ok(undo) => {
             let what = sessions::undo::describe(undo, context.now_ms);
             let messages = count(undo.messages as u64, "message");
-            return context.out.line(format_args!("Undid {what} and brought back {messages}."));
+            context.out.line(format_args!("Undid {what} and brought back {messages}."))?;
+            if context.findings.has("forget_again") {
+                context.out.line(
+                    "You had run `openclaw memory forget` on this chat. To keep it out of OpenClaw's \
+                     long-term memory, run that again, as the Gateway's log shows.",
+                )?;
+            }
+            return Ok(());
         }
         Err(Failure::Library(
             Error::Refused(Refusal::NothingToUndo { .. }) | Error::NotFound(_),

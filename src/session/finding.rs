@@ -87,7 +87,8 @@ impl Findings {
         locked(&self.0).retain(|finding| finding.code != code || finding.path != path);
     }
 
-    pub(crate) fn has(&self, code: &str) -> bool {
+    /// Whether any finding so far has this code.
+    pub fn has(&self, code: &str) -> bool {
         locked(&self.0).iter().any(|finding| finding.code == code)
     }
 

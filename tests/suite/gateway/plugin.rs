@@ -356,6 +356,14 @@ fn a_chat_that_was_kept_out_of_memory_stays_out_under_its_new_id() {
 }
 
 #[test]
+fn the_chat_command_says_when_openclaw_has_to_be_told_to_forget_again() {
+    let live = Live::new("plum /reset b");
+    live.host().database.forget("s0");
+    let answer = live.type_undo(json!({"senderIsOwner": true, "token": "right"}));
+    assert!(answer.contains("`openclaw memory forget`"), "{answer}");
+}
+
+#[test]
 fn a_chat_stays_out_of_memory_if_its_undo_is_cut_short_after_the_commit() {
     let live = Live::new("plum /reset plum b");
     live.host().database.forget("s0");

@@ -77,9 +77,9 @@ pub(in crate::ops) fn remind_of_all(
 /// Tells the user that OpenClaw's own memory knows nothing of the mark on `id`.
 pub(super) fn remind(target: &Target, key: &str, id: &str) {
     let message = format!(
-        "you had told OpenClaw to forget the conversation that {key} now has. clawstore still keeps \
-         it out of the agent's memory, but OpenClaw has to be told again: run \
-         `openclaw memory forget --agent {} --session {id}`",
+        "you had run `openclaw memory forget` on the conversation that {key} now has, and OpenClaw \
+         no longer knows that. To keep it out of OpenClaw's long-term memory, run \
+         `openclaw memory forget --agent {} --session {id}`. The chat itself keeps its messages",
         target.agent_id()
     );
     target.findings.add(Severity::Warning, "forget_again", target.store_dir(), message);
