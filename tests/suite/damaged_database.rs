@@ -223,7 +223,7 @@ fn damage_takes_nothing_from_the_store_and_what_is_missing_is_said_for_as_long_a
         zero(&mut file, made.pages("session_nodes")[0].2 as usize);
         let sandbox = made.leave(&file, &[]);
         assert_eq!(sandbox.keys().len(), SESSIONS);
-        let fate = if was_migrated { "so they are not lost" } else { "The store had not copied" };
+        let fate = if was_migrated { "so they are not lost" } else { "not in the store either" };
         for args in [&["doctor", "--fix"][..], &["doctor"], &["sessions"]] {
             let run = sandbox.run(args).exits(3);
             let said = run.stdout + &run.stderr;

@@ -142,7 +142,7 @@ impl Damage {
                 format!("{in_file}. The store had copied those before, so they are not lost")
             }
             Some(count) => {
-                format!("{in_file}. The store had not copied at least {count} of those before. The restore looks for them in older copies of the chats, such as a backup")
+                format!("{in_file}. At least {count} of those are not in the store either. The restore looks for them in older copies of the chats, such as a backup")
             }
         });
         if let count @ 1.. = self.remade.len() {

@@ -254,7 +254,7 @@ fn advise(target: &Target, mirror: &Mirror, source: &Source, diagnosis: &Diagnos
     }
     if let Some(process) = install.running_process() {
         let message = format!(
-            "OpenClaw is {process}; it keeps its sessions as before, and the store is a copy of them"
+            "OpenClaw is {process}; it keeps its sessions as before, and clawstore only copies them"
         );
         target.findings.add(Severity::Info, "openclaw_running", install.state_dir(), message);
     }
