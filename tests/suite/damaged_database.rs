@@ -375,7 +375,8 @@ fn a_backup_fills_each_gap_in_its_place_and_newer_turns_stay() {
 #[test]
 fn a_backup_that_comes_later_fills_a_gap_and_takes_back_no_rewind() {
     let (sandbox, database, ids) = salvaged_after_a_backup(150);
-    sandbox.ok_importing(&database, &["sessions", "restore", "--all"]);
+    let restored = sandbox.ok_importing(&database, &["sessions", "restore", "--all"]);
+    assert!(restored.stderr.contains("[events_missing]"), "{}", restored.stderr);
     sandbox.ok_importing(&database, &["sessions", "rewind", "chat:0", "--turns", "3"]);
     let last = ids_in(&sandbox).pop();
 

@@ -52,9 +52,8 @@ pub(super) fn fill(target: &Target, now_ms: i64) -> Result<Vec<(String, Place)>>
         store.transact(|txn| {
             used.iter().try_for_each(|(filler, events)| mirror::use_up_filler(txn, filler, *events))
         })?;
-        // Reading a chat again reports only the gaps that are left.
+        // The restore ends by reporting the gaps that are left.
         target.findings.retract(mirror::GAP_CODE, target.store_dir());
-        by_key.keys().try_for_each(|key| target.read(Scope::Session(key), |_| Ok(())))?;
     }
     Ok(places)
 }

@@ -12,7 +12,7 @@ use crate::ops::read::resolve::{self, Fit, Found, Match, Pool};
 use crate::ops::read::succession::order_deleted_in;
 use crate::ops::{Owner, Scope, Target};
 use crate::session::key::MAX_KEY_BYTES;
-use crate::session::{Detail, Log, LogName, Session};
+use crate::session::{Detail, Log, LogName, Session, Sessions};
 use crate::store::TrashEntry;
 use crate::{Error, Input, Missing, Refusal, Result};
 
@@ -97,6 +97,11 @@ pub fn restore(target: &Target, request: &Restore, now_ms: i64) -> Result<Vec<Re
                 None => outcomes
                     .push(Restored { filled: true, ..Restored::at(&place, Some(&key), None) }),
             }
+        }
+        // "Restored" alone would pass a chat with gaps off as whole.
+        if let Some((mirror, store)) = target.mirror.as_ref().zip(target.store()?) {
+            let snapshot = store.snapshot()?;
+            mirror.report_gaps(&snapshot, || snapshot.logs())?;
         }
     }
     Ok(outcomes)
