@@ -7,6 +7,7 @@ use crate::session::{
 
 const WEDGED: &str =
     "a model provider may refuse the session until `sessions repair` mends it or it is reset";
+const NOT_IN_USE: &str = "no chat uses this transcript any more, so you need do nothing";
 const HARMLESS: &str = "nothing is left to do";
 
 #[derive(Default)]
@@ -22,6 +23,7 @@ impl HealthCheck {
     pub fn report(self, source: &SourceLog, log: &Log, findings: &Findings) {
         let label = if source.in_database { format!("{}: ", log.name) } else { String::new() };
         let warn = |code, what: &str, left: &str| {
+            let left = if source.is_current { left } else { NOT_IN_USE };
             findings.add(
                 Severity::Warning,
                 code,

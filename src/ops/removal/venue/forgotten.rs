@@ -77,9 +77,10 @@ pub(in crate::ops) fn remind_of_all(
 /// Tells the user that OpenClaw's own memory knows nothing of the mark on `id`.
 pub(super) fn remind(target: &Target, key: &str, id: &str) {
     let message = format!(
-        "you had run `openclaw memory forget` on the conversation that {key} now has, and OpenClaw \
-         no longer knows that. To keep it out of OpenClaw's long-term memory, run \
-         `openclaw memory forget --agent {} --session {id}`. The chat itself keeps its messages",
+        "you had run `openclaw memory forget` on a conversation of {key}, and OpenClaw now has a copy \
+         of it that it has not been told to forget. To keep that out of its long-term memory, run \
+         `openclaw memory forget --agent {} --session {id}`, and the same for any other copy that a \
+         warning names. The chat itself keeps its messages",
         target.agent_id()
     );
     target.findings.add(Severity::Warning, "forget_again", target.store_dir(), message);
