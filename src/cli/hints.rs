@@ -207,8 +207,9 @@ fn after_missing(missing: &Missing) -> &'static str {
         Missing::RemovedSession { .. } => {
             "add --trash to read it, or bring it back with `clawstore sessions restore`"
         }
-        Missing::InTrash { .. } | Missing::Run { .. } | Missing::AnyRun => {
-            "`clawstore sessions --trash` lists what is there"
+        Missing::Run { .. } | Missing::AnyRun => "`clawstore sessions --trash` lists what is there",
+        Missing::InTrash { .. } => {
+            "a conversation that is in use needs no restore. `clawstore sessions --trash` lists the removed ones, and `clawstore sessions show KEY --generations` the earlier ones"
         }
         Missing::Anywhere { .. } => {
             "if you have purged it before, that is why; otherwise check the name, which must match exactly"

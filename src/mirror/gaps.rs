@@ -170,8 +170,9 @@ impl Mirror {
             };
             let mut message = if is_earlier {
                 format!(
-                    "an earlier version of {chat} ({name}) {lacks}; the chat itself lacks them only if \
-                     it was rebuilt from that version after the damage"
+                    "an earlier version of {chat} ({name}) {lacks}. This warning stays as long as that \
+                     version is kept, even if the chat itself is whole. To see whether it is, read it with \
+                     `clawstore sessions show KEY`"
                 )
             } else {
                 format!("{chat} ({name}) {lacks}")
